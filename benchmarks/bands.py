@@ -14,7 +14,8 @@ import gymnasium as gym
 
 import rlbook
 from benchmarks.record import record
-from rlbook.diagnostics import doctor, stored_bands
+from rlbook.diagnostics import doctor
+from rlbook.diagnostics.curves import stored_bands
 from rlbook.training import interquartile_mean
 
 SEEDS, POINTS = 20, 30

@@ -30,7 +30,7 @@ def collecting_rate(seed: int) -> float:
     length = agent.config.rollout_steps
     start = time.process_time()
     for _ in range(STEPS // length):
-        agent._collect()
+        agent.collect()
     seconds = time.process_time() - start
     return agent._collector.take_tally().steps / seconds
 

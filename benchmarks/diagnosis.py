@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 
 import rlbook
 from benchmarks.record import record
-from rlbook.cli.commands import ALGORITHMS
+from rlbook.cli.algorithms import ALGORITHMS
 from rlbook.clinic import BUGS
 
 SOUND_SEEDS, BUG_SEEDS = range(5), range(3)

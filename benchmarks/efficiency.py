@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 
 import rlbook
 from benchmarks.record import record
-from rlbook.cli.commands import ALGORITHMS
+from rlbook.cli.algorithms import ALGORITHMS
 
 TASK, GOAL, SEEDS, EPISODES = "Pendulum-v1", -200, range(5), 30
 # (steps between evaluations, evaluations). PPO's iteration is 1,024 steps.

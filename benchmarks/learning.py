@@ -8,7 +8,7 @@ from joblib import Parallel, delayed
 
 import rlbook
 from benchmarks.record import record
-from rlbook.cli.commands import ALGORITHMS
+from rlbook.cli.algorithms import ALGORITHMS
 
 SEEDS, MAX_STEPS = range(5), 1000
 # (task, whether to use its preset, training steps, evaluation episodes)

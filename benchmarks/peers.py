@@ -8,7 +8,6 @@ import numpy as np
 from torch import nn
 
 import rlbook
-from rlbook.training.optimization import interpolate
 
 DISCRETE, CONTINUOUS = "CartPole-v1", "Pendulum-v1"
 # The peer's agents have no normaliser of their own, and its DQN no double Q.
@@ -91,7 +90,7 @@ def _lr(config: Any, budget: int, remaining: float) -> float:
     if not getattr(config, "anneal_steps", 0):
         return config.lr
     steps = round(budget * (1 - remaining))
-    return interpolate(config.lr, config.final_lr, steps, config.anneal_steps)
+    return config.lr_schedule(steps)
 
 
 def _on_policy(name: str, config: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from rlbook.training import workers
+from rlbook.agents.parallel import worker_processes as workers
 
 # Once pygame has drawn it swallows SIGTERM, in forked workers too, and a
 # vector environment then waits for ever for them to end.

@@ -16,8 +16,7 @@ from sphinx.util.docutils import SphinxDirective
 
 from rlbook.cli import main
 from rlbook.core.tables import table
-from rlbook.diagnostics.ladder import ladder
-from rlbook.envs.probes import GAMMA
+from rlbook.diagnostics.probes.catalogue import GAMMA, probe_sequence
 
 RESULTS = Path(__file__).resolve().parent.parent / "benchmarks" / "results"
 
@@ -80,7 +79,7 @@ class Probes(SphinxDirective):
     """The ladder that ``diagnose`` climbs."""
 
     def run(self) -> list[nodes.Node]:
-        probes = ladder(GAMMA, continuous=True, memory=True)
+        probes = probe_sequence(GAMMA, continuous=True, memory=True)
         rows = [(probe.name, probe.story, probe.part) for probe in probes]
         header = "probe", "what happens", "part"
         return self.parse_text_to_nodes(table(header, rows))

@@ -1,12 +1,16 @@
 """Learning to see without a reward: before an agent, or beside it."""
 
 from rlbook.auxiliary.atc import ATC
+from rlbook.auxiliary.base import Auxiliary, Objective
+from rlbook.auxiliary.feature_analysis import (
+    encode,
+    linear_probe,
+    nearest_neighbors,
+)
 from rlbook.auxiliary.pretraining import Pretrainer, frozen, load_encoder
-from rlbook.auxiliary.probes import encode, linear_probe, nearest_neighbors
 from rlbook.auxiliary.recording import record
 from rlbook.auxiliary.spr import SPR
 from rlbook.auxiliary.stdim import STDIM
-from rlbook.training.objective import Auxiliary, Objective
 
 __all__ = [
     "ATC",

@@ -7,12 +7,11 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from rlbook.auxiliary.base import Auxiliary, Log, Objective
 from rlbook.data import Snippets
 from rlbook.equations import contrastive_accuracy, info_nce
 from rlbook.networks import TargetNetwork, mlp
 from rlbook.training.config import redefault, setting
-from rlbook.training.logs import Log
-from rlbook.training.objective import Auxiliary, Objective
 
 
 @dataclass(frozen=True, kw_only=True)

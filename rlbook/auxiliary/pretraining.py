@@ -3,37 +3,33 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
 
-from rlbook.core.checks import whole_number
+from rlbook.auxiliary.base import Auxiliary
+from rlbook.auxiliary.trainer import (
+    AuxiliaryTrainer,
+    sole_image,
+)
 from rlbook.core.files import PathLike
 from rlbook.core.seeds import derive_seed
 from rlbook.data import ReplayBuffer
 from rlbook.networks import CompactEncoder
-from rlbook.networks.own_encoder import EncoderSource, OwnEncoder
-from rlbook.training.auxiliary import (
-    AuxiliaryTrainer,
-    frozen_as_saved,
-    sole_image,
+from rlbook.networks.encoders.custom import (
+    CustomEncoder,
+    EncoderSource,
+    with_frozen_weights,
 )
-from rlbook.training.checkpoint import (
-    names_not_saved,
-    part_states,
-    read_checkpoint,
-    restore_parts,
-    write_checkpoint,
-)
-from rlbook.training.config import AgentConfig
+from rlbook.training.add_on import checked_add_on, saved_add_on
+from rlbook.training.checkpoints.files import read_checkpoint
+from rlbook.training.config import LearnerConfig
 from rlbook.training.devices import resolve_device
-from rlbook.training.history import History
 from rlbook.training.learner import Learner
-from rlbook.training.objective import Auxiliary, check_method, saved_method
-from rlbook.training.process import seeded_torch, torch_threads
+from rlbook.training.runtime import seeded_torch, torch_threads
 
 
 class Pretrainer(Learner):
@@ -54,12 +50,15 @@ class Pretrainer(Learner):
         encoder: the module being trained. An agent that is given it as
             ``encoder=`` fine-tunes a copy.
         history: one row for each update.
+
+    ``save`` writes all but the buffer, for ``load`` and :func:`load_encoder`.
     """
 
-    _not_saved: ClassVar[tuple[str, ...]] = (
-        *("method", "seed", "config", "device", "steps", "history"),
-        *("_buffer", "_is_own", "_image", "_trainer"),
+    not_saved = (
+        *("method", "training_rng", "_buffer", "_is_own", "_image"),
+        "_trainer",
     )
+    _step_name = "updates"
 
     def __init__(
         self,
@@ -76,13 +75,9 @@ class Pretrainer(Learner):
                 "buffer must be a ReplayBuffer, as record gives, not "
                 f"{type(buffer).__name__}"
             )
-        self.method, self.seed = (
-            check_method(method),
-            whole_number("seed", seed),
-        )
-        self.config = AgentConfig(threads=threads)
+        super().__init__(LearnerConfig(threads=threads), seed)
+        self.method = checked_add_on(method)
         self.device = resolve_device(device, is_heavy=True)
-        self.steps, self.history = 0, History()
         self._buffer = buffer.reader(self.seed, self.device)
         self._is_own, space = encoder is not None, buffer.observation_space
         _, self._image = sole_image(space)
@@ -90,37 +85,29 @@ class Pretrainer(Learner):
         with torch_threads(threads), seeded_torch(weights_seed):
             self.encoder = _new_encoder(encoder, self._image).to(self.device)
             parts = space, _stored_actions(buffer), self.seed, self.device
-            self._trainer = AuxiliaryTrainer(
-                method, self.encoder, *parts, alone=True
-            )
+            self._trainer = AuxiliaryTrainer(method, self.encoder, *parts)
         buffer.reader(0).sample_snippets(1, method.k)  # is k too long?
 
-    def _logged_iteration(self) -> dict[str, float]:
-        with torch.enable_grad():
-            self._trainer.update(self._buffer)
-        self.steps += 1
-        log = self._trainer.take_log(self.steps)
-        del log["updates"]
-        row = {"steps": self.steps} | {k: float(x) for k, x in log.items()}
-        self.history.append(row)
-        return row
+    def iterate(self) -> dict[str, Any]:
+        """One update."""
+        self._trainer.update(self._buffer)
+        return self._trainer.take_log(self.steps + 1)
 
-    def save(self, path: PathLike) -> None:
-        """Write all but the buffer, for ``load`` and :func:`load_encoder`."""
-        contents = {
+    def _checkpoint(self) -> dict[str, Any]:
+        return super()._checkpoint() | {
             "algorithm": "Pretrainer",
-            "env_id": None,
             "spaces": {"image": list(self._image.shape)},
-            "seed": self.seed,
-            "config": {"threads": self.config.threads},
-            "steps": self.steps,
-            "history": list(self.history),
-            "parts": part_states(vars(self), names_not_saved(self)),
             "draws": self._buffer._rng.bit_generator.state,
             "auxiliary": self._trainer.state_dict(),
             "own_code": ["encoder"] if self._is_own else [],
         }
-        write_checkpoint(path, contents)
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        if saved["spaces"]["image"] != list(self._image.shape):
+            raise ValueError(f"its images are {saved['spaces']['image']}")
+        super()._restore(saved)
+        self._trainer.load_state_dict(saved["auxiliary"])
+        self._buffer._rng.bit_generator.state = saved["draws"]
 
     @classmethod
     def load(
@@ -133,18 +120,15 @@ class Pretrainer(Learner):
     ) -> Self:
         """Open a saved pretrainer, to go on with ``buffer``."""
         saved = _read(path, encoder)
-        with _blaming(path):
-            method = saved_method(saved["auxiliary"])
-            encoder = frozen_as_saved(encoder, saved["auxiliary"])
+        with _errors_naming(path):
+            method = saved_add_on(saved["auxiliary"])
+            encoder = with_frozen_weights(
+                encoder, saved["auxiliary"]["frozen"]
+            )
         settings = {"encoder": encoder, **saved["config"]}
         self = cls(method, buffer, saved["seed"], device, **settings)
-        with _blaming(path):
-            if saved["spaces"]["image"] != list(self._image.shape):
-                raise ValueError(f"its images are {saved['spaces']['image']}")
-            restore_parts(vars(self), saved["parts"], names_not_saved(self))
-            self._trainer.load_state_dict(saved["auxiliary"])
-            self._buffer._rng.bit_generator.state = saved["draws"]
-        self.steps, self.history = saved["steps"], History(saved["history"])
+        with _errors_naming(path):
+            self._restore(saved)
         return self
 
     def __repr__(self) -> str:
@@ -172,7 +156,7 @@ def load_encoder(
     If it was built with your own ``encoder``, give that again.
     """
     saved = _read(path, encoder)
-    with _blaming(path), seeded_torch(0):
+    with _errors_naming(path), seeded_torch(0):
         image = spaces.Box(0, 255, saved["spaces"]["image"], np.uint8)
         module = _new_encoder(encoder, image)
         module.load_state_dict(saved["parts"]["encoder"])
@@ -182,7 +166,7 @@ def load_encoder(
 def _new_encoder(source: EncoderSource | None, image: spaces.Box) -> nn.Module:
     if source is None:
         return CompactEncoder(image)
-    return OwnEncoder(source, image, normalize=False).module
+    return CustomEncoder(source, image, normalize=False).module
 
 
 def _stored_actions(buffer: ReplayBuffer) -> spaces.Space:
@@ -211,7 +195,7 @@ def _read(path: PathLike, encoder: EncoderSource | None) -> dict[str, Any]:
 
 
 @contextmanager
-def _blaming(path: PathLike) -> Iterator[None]:
+def _errors_naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (LookupError, RuntimeError, TypeError, ValueError) as error:

@@ -10,13 +10,12 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from rlbook.auxiliary.transitions import ActionCoder, Transition
+from rlbook.auxiliary.base import Auxiliary, Log, Objective
+from rlbook.auxiliary.latent_dynamics import ActionCoder, Transition
 from rlbook.data import Snippets
 from rlbook.equations import contrastive_accuracy, prediction_loss, renormalize
 from rlbook.networks import TargetNetwork
 from rlbook.training.config import setting
-from rlbook.training.logs import Log
-from rlbook.training.objective import Auxiliary, Objective
 
 
 @dataclass(frozen=True, kw_only=True)

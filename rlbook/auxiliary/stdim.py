@@ -7,11 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlbook.auxiliary.base import Auxiliary, Log, Objective
 from rlbook.data import Snippets
 from rlbook.equations import contrastive_accuracy, info_nce
 from rlbook.training.config import redefault, setting
-from rlbook.training.logs import Log
-from rlbook.training.objective import Auxiliary, Objective
 
 TERMS = "global_global", "global_local", "local_local"
 

@@ -5,10 +5,10 @@ import sys
 import time
 from argparse import Namespace
 from contextlib import closing, nullcontext
-from dataclasses import fields
 from pathlib import Path
 
-from rlbook import agents, training
+from rlbook import training
+from rlbook.cli.algorithms import ALGORITHMS, import_agent
 from rlbook.cli.messages import complain
 from rlbook.cli.run_config import (
     naming,
@@ -19,33 +19,25 @@ from rlbook.cli.run_config import (
 from rlbook.cli.run_folder import RunFolder
 from rlbook.cli.signals import StopSignals
 from rlbook.core.checks import real_number, whole_number
-from rlbook.training.checkpoint import read_checkpoint, registered_env_id
+from rlbook.training.checkpoints.files import (
+    read_checkpoint,
+    registered_env_id,
+)
 
-ALGORITHMS: dict[str, type[training.Agent]] = {
-    "vpg": agents.VPG,
-    "a2c": agents.A2C,
-    "a3c": agents.A3C,
-    "ppo": agents.PPO,
-    "trpo": agents.TRPO,
-    "maml": agents.MAML,
-    "dqn": agents.DQN,
-    "ddpg": agents.DDPG,
-    "td3": agents.TD3,
-    "sac": agents.SAC,
-}
 IMAGE_SUFFIXES = ".png", ".svg", ".pdf", ".jpg"
 
 
 def train(options: Namespace) -> None:
     """train an agent into a new run folder"""
-    kind = ALGORITHMS[options.algorithm]
+    kind = options.kind
     steps = whole_number("--steps", options.steps, 1)
     real_number("--save-every", options.save_every)
     settings = {}
     if options.preset:
         settings = training.preset(options.algorithm, options.env)
-    names = {spec.name for spec in fields(kind.config_class)}
-    settings |= {k: v for k, v in vars(options).items() if k in names}
+    for key, value in vars(options).items():
+        if key.startswith("setting_"):
+            settings[key.removeprefix("setting_")] = value
     agent = kind(options.env, options.seed, options.device, **settings)
     name = f"{options.algorithm}-{options.env}-{agent.seed}"
     run = RunFolder(options.out or Path("runs", re.sub(r"[^\w.-]", "-", name)))
@@ -128,6 +120,8 @@ def watch(options: Namespace) -> None:
 
 
 def _load(options: Namespace) -> training.Agent:
+    if options.agent:
+        import_agent(options.agent)
     checkpoint = RunFolder(options.run).existing_checkpoint()
     return training.load(checkpoint, options.env, options.device)
 
@@ -139,14 +133,18 @@ def _load_or_start(run: RunFolder, options: Namespace) -> training.Agent:
     env = options.env or registered_env_id(run.config, record["env"])
     with naming(run.config):
         kind = ALGORITHMS.get(str(record["algorithm"]).lower())
+        kind = import_agent(options.agent) if options.agent else kind
         if kind is None:
-            raise ValueError(f"{record['algorithm']!r} is not an algorithm")
+            raise ValueError(
+                f"{record['algorithm']!r} is not an algorithm; if it is your "
+                "own, add --agent MODULE:CLASS"
+            )
         return kind(env, record["seed"], options.device, **record["settings"])
 
 
 def checked_output(out: Path, suffixes: tuple[str, ...]) -> Path:
     """``out``, if it is the name of a picture."""
-    # This also keeps a slip of the hand from overwriting the checkpoint.
+    # This also keeps a typing mistake from overwriting the checkpoint.
     if out.suffix.lower() not in suffixes:
         raise ValueError(f"--out must end in {' or '.join(suffixes)}")
     return out

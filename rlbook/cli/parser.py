@@ -1,12 +1,15 @@
 """The commands and their flags. An agent's flags come from its config."""
 
 import argparse
+import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rlbook.cli import checkups, commands
+from rlbook.cli import commands, review_commands
+from rlbook.cli.algorithms import ALGORITHMS, import_agent
 from rlbook.core.checks import suggestion
 from rlbook.core.version import VERSION
 
@@ -24,24 +27,27 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The options, with the function to run as ``command``."""
-    options, unknown = build_parser().parse_known_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    is_own = words[:1] == ["train"] and re.search("[:.]", "".join(words[1:2]))
+    own = {words[1]: import_agent(words[1])} if is_own else None
+    options, unknown = build_parser(own).parse_known_args(words)
     if unknown:
         flag = unknown[0].partition("=")[0]
-        known = [
-            f for f in options.parser._option_string_actions if f[1] == "-"
-        ]
+        known = re.findall(r"--[\w-]+", options.parser.format_usage())
         raise ValueError(f"unknown argument {flag}; {suggestion(flag, known)}")
     return options
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """The parser of the whole command line."""
+def build_parser(
+    algorithms: dict[str, Any] | None = None,
+) -> argparse.ArgumentParser:
+    """The parser of the whole command line, which trains ``algorithms``."""
     parser = _Parser(
         prog="rlbook", description="Train, evaluate, watch and debug agents."
     )
     parser.add_argument("--version", action="version", version=VERSION)
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
-    _add_train(choices)
+    _add_train(choices, algorithms or ALGORITHMS)
 
     resume = _add_run_command(choices, commands.resume)
     resume.add_argument(
@@ -82,24 +88,25 @@ def number(text: str) -> int | float:
         return float(text)
 
 
-def _add_train(choices: Any) -> None:
+def _add_train(choices: Any, kinds: dict[str, Any]) -> None:
     train = choices.add_parser(
         "train",
         help=commands.train.__doc__,
+        description="ALGORITHM may also be your own agent, as MODULE:CLASS.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     algorithms = train.add_subparsers(required=True, metavar="ALGORITHM")
     pages = []
-    for name, kind in commands.ALGORITHMS.items():
-        summary = (kind.__doc__ or "").partition("\n")[0]
+    for name, kind in kinds.items():
+        summary = (kind.__doc__ or "").strip().partition("\n")[0]
         parser = algorithms.add_parser(
             name,
-            help=summary,
+            help=summary.replace("%", "%%"),
             description=summary,
             prog=f"rlbook train {name}",
         )
         parser.set_defaults(
-            command=commands.train, parser=parser, algorithm=name
+            command=commands.train, parser=parser, algorithm=name, kind=kind
         )
         parser.add_argument("env", metavar="ENV", help="a Gymnasium id")
         parser.add_argument(
@@ -134,7 +141,9 @@ def _add_train(choices: Any) -> None:
 
 
 def _add_setting(group: Any, spec: Field) -> None:
-    default = spec.default
+    default, meaning = spec.default, spec.metadata.get("meaning", spec.name)
+    if not isinstance(default, bool | int | float | str | tuple):
+        return  # a plain field of a user's config, which no flag can give
     how: dict[str, Any] = {"type": number, "metavar": "X"}
     if isinstance(default, bool):
         how = {"action": argparse.BooleanOptionalAction}
@@ -143,18 +152,27 @@ def _add_setting(group: Any, spec: Field) -> None:
     elif isinstance(default, tuple):
         how |= {"nargs": "*"}
         default = " ".join(map(str, default)) or "none"
-    if spec.metadata["names"]:
+    if spec.metadata.get("names"):
         how |= {"type": str, "metavar": "NAME"}
-    group.add_argument(
-        "--" + spec.name.replace("_", "-"),
-        default=argparse.SUPPRESS,
-        help=f"{spec.metadata['meaning']} (default: {default})",
-        **how,
-    )
+    flag = "--" + spec.name.replace("_", "-")
+    text = f"{meaning} (default: {default})".replace("%", "%%")
+    try:
+        group.add_argument(
+            flag,
+            default=argparse.SUPPRESS,
+            help=text,
+            dest=f"setting_{spec.name}",
+            **how,
+        )
+    except argparse.ArgumentError:
+        raise ValueError(
+            f"the setting {spec.name!r} needs another name, since rlbook "
+            f"train has its own {flag}"
+        ) from None
 
 
 def _add_doctor(choices: Any) -> None:
-    doctor = _add_curve_command(choices, checkups.doctor)
+    doctor = _add_curve_command(choices, review_commands.doctor)
     for flag, meaning in {
         "--gamma": "the discount (default: the run's own)",
         "--max-reward": "the most that a step can pay (default: estimated)",
@@ -164,13 +182,13 @@ def _add_doctor(choices: Any) -> None:
 
 
 def _add_normal(choices: Any) -> None:
-    normal = _add_curve_command(choices, checkups.normal)
+    normal = _add_curve_command(choices, review_commands.normal)
     normal.add_argument("--algorithm", help="default: the run's own")
     normal.add_argument("--env", help="default: the run's own")
 
 
 def _add_check(choices: Any) -> None:
-    check = _add_command(choices, checkups.check)
+    check = _add_command(choices, review_commands.check)
     check.add_argument("notebooks", type=Path, nargs="+", metavar="NOTEBOOK")
     check.add_argument(
         "--saved",
@@ -238,6 +256,11 @@ def _add_device(parser: argparse.ArgumentParser) -> None:
 
 def _add_agent_options(parser: argparse.ArgumentParser) -> None:
     _add_device(parser)
+    parser.add_argument(
+        "--agent",
+        metavar="MODULE:CLASS",
+        help="the run's agent, if it is of your own class",
+    )
     parser.add_argument(
         "--env", help="a Gymnasium id, or module:id (default: the run's own)"
     )

@@ -10,7 +10,7 @@ from typing import Any
 from rlbook.core.checks import whole_number
 from rlbook.core.files import atomic_write
 from rlbook.training import Agent
-from rlbook.training.checkpoint import check_version
+from rlbook.training.checkpoints.files import check_version
 
 FORMAT = "rlbook-run"
 VERSION = 2

@@ -14,7 +14,7 @@ from rlbook.cli.messages import complain
 from rlbook.cli.run_config import read_config
 from rlbook.core.files import remove_partial_files
 from rlbook.training import Agent
-from rlbook.training.checkpoint import read_checkpoint
+from rlbook.training.checkpoints.files import read_checkpoint
 
 
 class RunFolder:
@@ -118,6 +118,8 @@ class RunFolder:
         words = ["rlbook", "resume", str(self.path)]
         if agent._env_id and ":" in agent._env_id:
             words += ["--env", agent._env_id]
+        if not (kind := type(agent)).__module__.startswith("rlbook."):
+            words += ["--agent", f"{kind.__module__}:{kind.__name__}"]
         if sys.platform == "win32":
             return subprocess.list2cmdline(words)
         return shlex.join(words)

@@ -1,4 +1,4 @@
-"""DQN and TD3, each with one method spoiled."""
+"""DQN and TD3, each with one method made wrong."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,24 +16,24 @@ from rlbook.networks import TargetNetwork
 class NeverEnds(DQN):
     """A target bootstraps from the state after a termination."""
 
-    def _targets(self, batch: Transitions) -> Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         discount = torch.full_like(batch.discount, self.config.gamma)
-        return super()._targets(replace(batch, discount=discount))
+        return super().targets(replace(batch, discount=discount))
 
 
 class Undiscounted(DQN):
     """The next value is multiplied by 1 − terminated, and not by γ."""
 
-    def _targets(self, batch: Transitions) -> Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         goes_on = (batch.discount > 0).float()
-        return super()._targets(replace(batch, discount=goes_on))
+        return super().targets(replace(batch, discount=goes_on))
 
 
 class StuckTarget(DQN):
     """The target network is copied once, and never again."""
 
-    def _build(self) -> None:
-        super()._build()
+    def build(self) -> None:
+        super().build()
         self.target_critic = TargetNetwork(self.critic, 1, interval=10**9)
 
 
@@ -41,7 +41,7 @@ class MeanTarget(DQN):
     """A target averages the next values, where it should take the best."""
 
     @torch.no_grad()
-    def _targets(self, batch: Transitions) -> Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         next_values = self.target_critic(batch.next_obs).mean(-1)
         return td_targets(batch.reward, batch.discount, next_values)
 
@@ -49,7 +49,7 @@ class MeanTarget(DQN):
 class ShiftedTwice(TD3):
     """The middle of the bounds is added by the actor, and then again."""
 
-    def _to_env(self, actions: np.ndarray) -> np.ndarray:
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
         space: Any = self.action_space
-        shifted = super()._to_env(actions) + (space.low + space.high) / 2
+        shifted = super().to_env(actions) + (space.low + space.high) / 2
         return shifted.clip(space.low, space.high)

@@ -1,32 +1,65 @@
-"""From a policy's numbers to the actions of a Box."""
+"""From a policy's outputs to the actions of an environment."""
+
+import math
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from rlbook.core.spaces import Tree, action_leaves, nest
 
 # Many environments write "no bound" as the largest float.
 _NO_BOUND = 1e18
 
 
-class Stretch:
-    """From a policy's numbers to actions of a Box.
+class ActionMap:
+    """Turns a batch of a policy's actions into a batch of ``space``.
 
-    With a ``unit`` of 0, ±1 are the bounds. With any other, 1 stands for that
-    distance from the allowed value nearest 0.
+    A policy gives a discrete choice as an index from 0. It gives a Box entry
+    as a number for which ±1 are the bounds; with a ``unit`` above 0, 1 stands
+    for that distance from the allowed value nearest 0. An action of several
+    parts is one row: all the indices, and then all the numbers.
     """
 
-    def __init__(self, space: spaces.Box, unit: float = 0):
-        self._space = space
-        self._center, self._half_width = action_origin_and_unit(space, unit)
-        bounds = np.abs([space.low, space.high], dtype=np.float64)
-        self.is_bounded = bool((bounds < _NO_BOUND).all())
+    def __init__(self, space: spaces.Space, unit: float = 0):
+        self._space, self._leaves = space, action_leaves(space)
+        self._scales = [
+            action_origin_and_unit(x, unit)
+            if isinstance(x, spaces.Box)
+            else ()
+            for x in self._leaves
+        ]
+        pairs = zip(self._leaves, self._scales, strict=True)
+        self._indices = sum(math.prod(x.shape) for x, box in pairs if not box)
 
-    def __call__(self, actions: np.ndarray) -> np.ndarray:
-        space = self._space
-        actions = actions.reshape(len(actions), *space.shape)
-        actions = self._center + self._half_width * actions
-        if space.dtype.kind != "f":
-            actions = actions.round()
-        return actions.clip(space.low, space.high).astype(space.dtype)
+    def __call__(self, actions: np.ndarray) -> Tree:
+        if self._space.shape is not None:  # the space is not nested
+            return _convert(actions, self._space, self._scales[0])
+        indices, numbers = np.split(actions, [self._indices], 1)
+        parts = []
+        for leaf, scale in zip(self._leaves, self._scales, strict=True):
+            if scale:
+                part, numbers = np.split(numbers, [math.prod(leaf.shape)], 1)
+            else:
+                part, indices = np.split(indices, [math.prod(leaf.shape)], 1)
+            parts.append(_convert(part, leaf, scale))
+        return nest(iter(parts), self._space)
+
+
+def _convert(actions: np.ndarray, leaf: Any, scale: Any) -> np.ndarray:
+    actions = actions.reshape(len(actions), *leaf.shape)
+    if not scale:
+        return actions.astype(leaf.dtype) + getattr(leaf, "start", 0)
+    actions = scale[0] + scale[1] * actions
+    if leaf.dtype.kind != "f":
+        actions = actions.round()
+    return actions.clip(leaf.low, leaf.high).astype(leaf.dtype)
+
+
+def is_bounded(space: spaces.Box) -> bool:
+    """Whether every entry has a lower and an upper bound."""
+    bounds = np.abs([space.low, space.high], dtype=np.float64)
+    return bool((bounds < _NO_BOUND).all())
 
 
 def action_origin_and_unit(

@@ -91,3 +91,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if close:
         return f"did you mean {close[0]!r}?"
     return f"choose from {', '.join(names)}"
+
+
+class NoCriticError(NotImplementedError, TypeError):
+    """The agent was asked for a value, and has no critic."""

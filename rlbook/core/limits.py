@@ -1,6 +1,6 @@
 """The largest sizes that are accepted, whatever the machine."""
 
-from rlbook.core.memory import Need
+from rlbook.core.machine_memory import Need
 
 LIMITS = {
     "each width in hidden": 250_000,

@@ -30,3 +30,8 @@ def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"give one or more different seeds, not {chosen}")
     return chosen
+
+
+def stream(seed: int, purpose: str) -> np.random.Generator:
+    """A random generator that is unrelated to that of any other purpose."""
+    return np.random.default_rng(derive_seed(seed, purpose))

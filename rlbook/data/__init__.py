@@ -1,19 +1,18 @@
 """Experience: collected or drawn from a model, batched, and replayed."""
 
 from rlbook.data import samplers
-from rlbook.data.collector import Collector, Tally
+from rlbook.data.batches import Rollout, Snippets, Transitions, minibatches
+from rlbook.data.collect.collector import Collector, Tally
 from rlbook.data.dataset import BatchDataset
-from rlbook.data.episodes import Episodes, sample_episodes
-from rlbook.data.prioritized import PrioritizedReplayBuffer
-from rlbook.data.replay import ReplayBuffer, Transitions
-from rlbook.data.rollout import Rollout, minibatches
-from rlbook.data.sequences import (
+from rlbook.data.replay.buffer import ReplayBuffer
+from rlbook.data.replay.prioritized import PrioritizedReplayBuffer
+from rlbook.data.replay.sum_tree import SumTree
+from rlbook.data.tabular_episodes import Episodes, sample_episodes
+from rlbook.data.tokens import (
     Sequences,
     enumerate_sequences,
     sample_sequences,
 )
-from rlbook.data.snippets import Snippets
-from rlbook.data.sum_tree import SumTree
 
 __all__ = [
     "BatchDataset",

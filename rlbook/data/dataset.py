@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from rlbook.core.arrays import checked_indices
 from rlbook.core.spaces import Tree, tree_map
-from rlbook.data.rollout import Rollout
+from rlbook.data.batches import Rollout
 
 
 class BatchDataset(Dataset):

@@ -1,11 +1,11 @@
 """Telling a bug from bad luck."""
 
-from rlbook.diagnostics.curve_files import read_curve
-from rlbook.diagnostics.diagnosis import diagnose
-from rlbook.diagnostics.report import Check, Diagnosis
-from rlbook.diagnostics.stored_bands import Band, Standing, band, bands
-from rlbook.diagnostics.symptoms import Finding, doctor
-from rlbook.envs.probes import Probe
+from rlbook.diagnostics.curves.csv_curve import read_curve
+from rlbook.diagnostics.curves.stored_bands import Band, Standing, band, bands
+from rlbook.diagnostics.curves.symptoms import Finding, doctor
+from rlbook.diagnostics.probes.diagnosis import diagnose
+from rlbook.diagnostics.probes.probe import Probe
+from rlbook.diagnostics.probes.report import Check, Diagnosis
 
 __all__ = [
     "Band",

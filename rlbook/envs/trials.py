@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rlbook.core.checks import whole_number
 from rlbook.core.mask_names import MASK_NAMES
-from rlbook.core.tasks import check_family, draw_task, set_task
+from rlbook.core.task_families import check_family, draw_task, set_task
 from rlbook.envs.wrappers import PreviousActionReward
 
 

@@ -12,6 +12,12 @@ from rlbook.equations.continuous import (
     squashed_log_prob,
     temperature_loss,
 )
+from rlbook.equations.language import (
+    group_advantages,
+    masked_mean,
+    penalized_rewards,
+    regularized_optimum,
+)
 from rlbook.equations.losses import (
     explained_variance,
     huber_loss,
@@ -42,12 +48,6 @@ from rlbook.equations.representations import (
     renormalize,
 )
 from rlbook.equations.returns import discounted_return, reward_to_go
-from rlbook.equations.sequences import (
-    group_advantages,
-    masked_mean,
-    penalized_rewards,
-    regularized_optimum,
-)
 from rlbook.equations.tabular import (
     action_values,
     epsilon_greedy,

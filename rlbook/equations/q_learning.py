@@ -54,8 +54,8 @@ def td_loss(
 ) -> Tensor:
     """mean(w δ²), for TD errors δ and importance weights w of one shape.
 
-    With κ above 0, an error beyond κ costs only κ (2 abs(δ) − κ), as in
-    ``huber_loss``.
+    δ may also have a row for each of several critics. With κ above 0, an
+    error beyond κ costs only κ (2 abs(δ) − κ), as in ``huber_loss``.
     """
     if real_number("kappa", kappa):
         capped = errors.clamp(-kappa, kappa)
@@ -64,5 +64,7 @@ def td_loss(
         losses = errors.square()
     if weights is None:
         return losses.mean()
-    check_same_shape(errors=errors, weights=weights)
+    if losses.dim() > weights.dim():
+        losses = losses.mean(0)
+    check_same_shape(errors=losses, weights=weights)
     return (weights * losses).mean()

@@ -1,29 +1,46 @@
 """Policies, critics, memory, and the encoding of observations."""
 
-from rlbook.networks.actor_critic import ActorCritic
-from rlbook.networks.actors import DeterministicActor, SquashedGaussianActor
-from rlbook.networks.augmentation import random_intensity, random_shift
-from rlbook.networks.critic import Critic
-from rlbook.networks.distributions import Categorical, Factored, Gaussian
-from rlbook.networks.encoder import ObservationEncoder
-from rlbook.networks.images import CompactEncoder, ImageEncoder
+from rlbook.networks.actor_critic import (
+    ActorCritic,
+    BaseActorCritic,
+    TrunkActorCritic,
+)
+from rlbook.networks.critics import Critic, QEnsemble, QNetwork
+from rlbook.networks.distributions import (
+    Categorical,
+    Factored,
+    Gaussian,
+    standard_normal,
+)
+from rlbook.networks.encoders.augmentation import (
+    random_intensity,
+    random_shift,
+)
+from rlbook.networks.encoders.images import CompactEncoder, ImageEncoder
+from rlbook.networks.encoders.observations import ObservationEncoder
+from rlbook.networks.flat_parameters import (
+    call_with,
+    load_vector,
+    parameter_vector,
+)
+from rlbook.networks.language import SequenceModel
 from rlbook.networks.layers import count_parameters, mlp
-from rlbook.networks.memory import LSTMMemory
+from rlbook.networks.lstm import LSTMMemory
 from rlbook.networks.normalizer import RunningNormalizer
 from rlbook.networks.policies import (
     CategoricalPolicy,
+    DeterministicActor,
     FactoredPolicy,
     GaussianPolicy,
+    SquashedGaussianActor,
     make_policy,
 )
-from rlbook.networks.q_functions import QEnsemble, QNetwork
-from rlbook.networks.sequences import SequenceModel
-from rlbook.networks.targets import TargetNetwork
-from rlbook.networks.trunks import Trunk, TrunkActorCritic
-from rlbook.networks.vectors import call_with, load_vector, parameter_vector
+from rlbook.networks.target_network import TargetNetwork
+from rlbook.networks.trunk import Trunk
 
 __all__ = [
     "ActorCritic",
+    "BaseActorCritic",
     "Categorical",
     "CategoricalPolicy",
     "CompactEncoder",
@@ -52,4 +69,5 @@ __all__ = [
     "parameter_vector",
     "random_intensity",
     "random_shift",
+    "standard_normal",
 ]

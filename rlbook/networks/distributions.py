@@ -5,9 +5,11 @@ owns. It is NumPy's, so one saved stream serves every device.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from rlbook.core.checks import check_same_shape
@@ -72,9 +74,8 @@ class Gaussian:
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         """Draw actions ``[..., D]``. No gradient flows through them."""
-        noise = rng.standard_normal(self.mean.shape)
-        spread = self.log_std.exp() * to_tensors(noise, self.mean.device)
-        return (self.mean + spread).detach()
+        noise = self.log_std.exp() * standard_normal(self.mean, rng)
+        return (self.mean + noise).detach()
 
     def mode(self) -> Tensor:
         """The most likely action, which is the mean."""
@@ -133,3 +134,24 @@ class Factored:
 
 
 Distribution = Categorical | Gaussian | Factored
+
+
+def standard_normal(like: Tensor, rng: np.random.Generator) -> Tensor:
+    """A standard normal draw for each entry of ``like``, on its device."""
+    return to_tensors(rng.standard_normal(tuple(like.shape)), like.device)
+
+
+def uniform_actions(
+    space: Any,
+    count: int,
+    mask: Tensor | None,
+    rng: np.random.Generator,
+    device: Any,
+) -> Tensor:
+    """Random legal actions of a Discrete or a Box, as a policy gives them."""
+    is_box = isinstance(space, spaces.Box)
+    shape = count, math.prod(space.shape) if is_box else int(space.n)
+    draws = to_tensors(rng.uniform(-1, 1, shape), torch.device(device))
+    if mask is not None:
+        draws = draws.masked_fill(~mask, -math.inf)
+    return draws if is_box else draws.argmax(-1)

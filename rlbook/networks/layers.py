@@ -16,11 +16,11 @@ Layer = tuple[Tensor, Tensor]  # a weight and a bias
 
 
 class _MLP(nn.ModuleList):
-    activation, ends_bare = "tanh", True
+    activation, has_linear_output = "tanh", True
 
     def forward(self, x: Tensor) -> Tensor:
         # Calling each small layer as a module costs more than its arithmetic.
-        layers = [_weight_and_bias(layer) for layer in self._modules.values()]
+        layers: Any = [(x.weight, x.bias) for x in self]
         if not layers:
             return x
         if x.dim() == layers[0][0].dim() == 3:
@@ -38,14 +38,7 @@ class _MLP(nn.ModuleList):
         for weight, bias in hidden:
             x = activate(affine(x, weight, bias))
         x = affine(x, *last)
-        return x if self.ends_bare else activate(x)
-
-
-def _weight_and_bias(layer: Any) -> Layer:
-    own = layer._parameters  # far quicker than layer.weight
-    if "weight" in own and "bias" in own:
-        return own["weight"], own["bias"]
-    return layer.weight, layer.bias  # pruned, or computed from others
+        return x if self.has_linear_output else activate(x)
 
 
 def _stacked(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -54,13 +47,15 @@ def _stacked(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 class _Hidden(_MLP):
-    ends_bare = False
+    has_linear_output = False
 
 
 def hidden_layers(
     inputs: int, hidden: Sequence[int], activation: str = "tanh"
 ) -> nn.Module:
     """An ``mlp`` without its output layer, for several heads to read."""
+    if not hidden:
+        return _Hidden()
     *inner, _ = cast(Iterable[nn.Linear], mlp(inputs, hidden, 1, activation))
     layers = _Hidden(inner)
     layers.activation = activation

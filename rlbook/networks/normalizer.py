@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbook.core.checks import NonFiniteError
-from rlbook.core.readings import read_later, reads_are_held
+from rlbook.core.deferred_reads import read_later, reads_are_held
 
 _LARGEST = torch.finfo(torch.float32).max
 _ROWS_TO_SPOT_AN_OUTLIER = 16

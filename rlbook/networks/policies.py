@@ -5,6 +5,7 @@ A policy samples in its own units: indices from 0, or numbers for which
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,17 +13,28 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlbook.core.actions import Stretch
+from rlbook.core.actions import ActionMap, is_bounded
 from rlbook.core.checks import check_same_shape
-from rlbook.core.spaces import Tree, action_leaves, head_sizes, nest
+from rlbook.core.spaces import Tree, action_leaves, head_sizes
 from rlbook.networks.distributions import Categorical, Factored, Gaussian
 from rlbook.networks.layers import mlp
 
 # Start near uniform, or near the middle of the bounds, in every state.
-OUTPUT_GAIN = 0.01
+_OUTPUT_GAIN = 0.01
+_LOG_STD_RANGE = -10.0, 2.0
 
 
-class CategoricalPolicy(nn.Module):
+class _Policy(nn.Module):
+    def __init__(self, space: spaces.Space, action_unit: float = 0):
+        super().__init__()
+        self.space, self._action_map = space, ActionMap(space, action_unit)
+
+    def to_env(self, actions: np.ndarray) -> Tree:
+        """A batch of this policy's actions, as the environment takes them."""
+        return self._action_map(actions)
+
+
+class CategoricalPolicy(_Policy):
     """A softmax over the actions of a Discrete space."""
 
     def __init__(
@@ -32,10 +44,9 @@ class CategoricalPolicy(nn.Module):
         hidden: Sequence[int],
         activation: str = "tanh",
     ):
-        super().__init__()
-        self.space = space
+        super().__init__(space)
         self.logits = mlp(
-            inputs, hidden, int(space.n), activation, OUTPUT_GAIN
+            inputs, hidden, int(space.n), activation, _OUTPUT_GAIN
         )
 
     def forward(
@@ -44,14 +55,8 @@ class CategoricalPolicy(nn.Module):
         """π(· | s) for features ``[..., inputs]``."""
         return Categorical(self.logits.forward(features), mask)
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """Indices ``[N]`` as actions of the space."""
-        return (actions + self.space.start).astype(
-            self.space.dtype, copy=False
-        )
 
-
-class GaussianPolicy(nn.Module):
+class GaussianPolicy(_Policy):
     """A normal over a Box, with one learned spread for all states."""
 
     def __init__(
@@ -63,12 +68,10 @@ class GaussianPolicy(nn.Module):
         initial_std: float = 0.5,
         action_unit: float = 0,
     ):
-        super().__init__()
-        self.space = space
+        super().__init__(space, action_unit)
         size = math.prod(space.shape)
-        self.mean = mlp(inputs, hidden, size, activation, OUTPUT_GAIN)
+        self.mean = mlp(inputs, hidden, size, activation, _OUTPUT_GAIN)
         self.log_std = nn.Parameter(torch.full([size], math.log(initial_std)))
-        self._stretch = Stretch(space, action_unit)
 
     def forward(
         self, features: Tensor, mask: Tensor | None = None
@@ -79,12 +82,8 @@ class GaussianPolicy(nn.Module):
         mean = self.mean(features)
         return Gaussian(mean, self.log_std.expand_as(mean))
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """Samples ``[N, D]``, stretched to the bounds and clipped."""
-        return self._stretch(actions)
 
-
-class FactoredPolicy(nn.Module):
+class FactoredPolicy(_Policy):
     """A head for each entry of a MultiDiscrete, MultiBinary, Tuple or Dict.
 
     Given the features, the heads choose independently. A ``mask`` is
@@ -103,16 +102,13 @@ class FactoredPolicy(nn.Module):
         initial_std: float = 0.5,
         action_unit: float = 0,
     ):
-        super().__init__()
-        self.space = space
-        self._leaves = action_leaves(space)
+        super().__init__(space, action_unit)
         sizes = torch.tensor(head_sizes(space), dtype=torch.int64)
-        boxes = [x for x in self._leaves if isinstance(x, spaces.Box)]
-        self._stretches = [Stretch(box, action_unit) for box in boxes]
+        boxes = [x for x in action_leaves(space) if isinstance(x, spaces.Box)]
         numbers = sum(math.prod(box.shape) for box in boxes)
         self._widths = [int(sizes.sum()), numbers]
         self.outputs = mlp(
-            inputs, hidden, sum(self._widths), activation, OUTPUT_GAIN
+            inputs, hidden, sum(self._widths), activation, _OUTPUT_GAIN
         )
         log_std = torch.full([numbers], math.log(initial_std))
         self.log_std = nn.Parameter(log_std) if numbers else None
@@ -139,21 +135,6 @@ class FactoredPolicy(nn.Module):
             numbers = Gaussian(mean, self.log_std.expand_as(mean))
         return Factored(choices, numbers)
 
-    def to_env(self, actions: np.ndarray) -> Tree:
-        """Samples ``[N, H + D]`` as a batch of the space, nested as it is."""
-        indices, numbers = np.split(actions, [len(self.slots)], 1)
-        leaves, stretches = [], iter(self._stretches)
-        for leaf in self._leaves:
-            size = [math.prod(leaf.shape)]
-            if isinstance(leaf, spaces.Box):
-                part, numbers = np.split(numbers, size, 1)
-                leaves.append(next(stretches)(part))
-            else:
-                part, indices = np.split(indices, size, 1)
-                part = part.reshape(-1, *leaf.shape).astype(leaf.dtype)
-                leaves.append(part + getattr(leaf, "start", 0))
-        return nest(iter(leaves), self.space)
-
 
 def make_policy(
     inputs: int,
@@ -174,3 +155,51 @@ def make_policy(
     if isinstance(space, spaces.Box):
         return GaussianPolicy(inputs, space, hidden, activation, *box_settings)
     return FactoredPolicy(inputs, space, hidden, activation, *box_settings)
+
+
+class _Actor(_Policy):
+    outputs_per_entry = 1
+
+    def __init__(
+        self,
+        inputs: int,
+        space: spaces.Space,
+        hidden: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        action_unit: float = 0,
+    ):
+        if not isinstance(space, spaces.Box):
+            raise ValueError(
+                f"the action space must be a Box, not {space}; DQN takes "
+                "Discrete actions, and PPO takes any"
+            )
+        super().__init__(space, action_unit)
+        self.size = math.prod(space.shape)
+        if not (is_bounded(space) or action_unit):
+            warnings.warn(
+                f"the action space {space} lacks a bound, so those entries "
+                "stay within 1 of the allowed value nearest 0; give it "
+                "finite bounds, or set action_unit to the largest action",
+                stacklevel=1,
+            )
+        outputs = self.outputs_per_entry * self.size
+        self.layers = mlp(inputs, hidden, outputs, activation, _OUTPUT_GAIN)
+
+
+class DeterministicActor(_Actor):
+    """One action for each state. ``size`` is D, the numbers in an action."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        """μ(s), of shape ``[..., D]``."""
+        return self.layers.forward(features).tanh()
+
+
+class SquashedGaussianActor(_Actor):
+    """A normal for each state, whose draws go through tanh to be actions."""
+
+    outputs_per_entry = 2
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The normal's mean and log standard deviation, each ``[..., D]``."""
+        mean, log_std = self.layers.forward(features).chunk(2, -1)
+        return mean, log_std.clamp(*_LOG_STD_RANGE)

@@ -7,7 +7,6 @@ from rlbook.teaching.animation import (
     record_episode,
     save_gif,
 )
-from rlbook.teaching.checkups import plot_band, plot_checkup
 from rlbook.teaching.claims import claim
 from rlbook.teaching.costs import count_calls, count_operations
 from rlbook.teaching.curves import (
@@ -16,13 +15,14 @@ from rlbook.teaching.curves import (
     plot_scores,
     save_curve,
 )
+from rlbook.teaching.fake_gpu import StandIn
 from rlbook.teaching.figures import show
 from rlbook.teaching.grading import Grade, grade
 from rlbook.teaching.grids import draw_grid
 from rlbook.teaching.listings import diff, listing
 from rlbook.teaching.neighbors import draw_neighbors
 from rlbook.teaching.notebook import seed, seeds, setup
-from rlbook.teaching.stand_in import StandIn
+from rlbook.teaching.run_plots import plot_band, plot_checkup
 from rlbook.teaching.style import COLORS, colors_for
 
 __all__ = [

@@ -15,9 +15,9 @@ from PIL import Image
 from rlbook.core.checks import real_number, whole_number
 from rlbook.core.files import PathLike, atomic_write
 from rlbook.core.seeds import derive_seed
-from rlbook.data.sources import EnvSource
+from rlbook.data.collect.sources import EnvSource
 from rlbook.teaching.figures import show_image
-from rlbook.training.evaluation import borrowed_env, play_episode
+from rlbook.training.experiments.evaluation import borrowed_env, play_episode
 
 _WIDTH = 360
 _MAX_FPS = 25  # browsers slow down a GIF whose frames are much shorter

@@ -14,7 +14,7 @@ from rlbook.teaching.figures import saved_figure
 from rlbook.teaching.labels import draw_legend, legend_label
 from rlbook.teaching.style import COLORS, colors_for, spare_colors
 from rlbook.training import Comparison, History
-from rlbook.training.statistics import (
+from rlbook.training.experiments.statistics import (
     MIN_RUNS_FOR_INTERVAL,
     bootstrap_interval,
     interquartile_mean,

@@ -10,7 +10,7 @@ from torch import nn
 
 from rlbook.auxiliary import encode, nearest_neighbors
 from rlbook.core.arrays import to_array
-from rlbook.networks.images import has_channels_last, is_image
+from rlbook.networks.encoders.images import has_channels_last, is_image
 
 
 def draw_neighbors(

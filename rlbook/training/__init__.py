@@ -1,23 +1,27 @@
 """What all agents share: learning, evaluating, comparing and saving."""
 
 from rlbook.training.agent import Agent
-from rlbook.training.aggregates import (
+from rlbook.training.config import AgentConfig, redefault, setting
+from rlbook.training.experiments.aggregates import (
     aggregate_iqm,
     performance_profile,
     probability_of_improvement,
     stratified_interval,
 )
-from rlbook.training.comparison import compare
-from rlbook.training.config import AgentConfig
-from rlbook.training.evaluation import evaluate
+from rlbook.training.experiments.comparison import compare
+from rlbook.training.experiments.evaluation import evaluate
+from rlbook.training.experiments.presets import preset
+from rlbook.training.experiments.results import Comparison, Run
+from rlbook.training.experiments.statistics import (
+    bootstrap_interval,
+    interquartile_mean,
+)
+from rlbook.training.experiments.tensorboard import TensorBoard
 from rlbook.training.history import History
 from rlbook.training.loading import load
-from rlbook.training.off_policy import OffPolicyAgent
-from rlbook.training.off_policy_config import OffPolicyConfig
-from rlbook.training.presets import preset
-from rlbook.training.results import Comparison, Run
-from rlbook.training.statistics import bootstrap_interval, interquartile_mean
-from rlbook.training.tensorboard import TensorBoard
+from rlbook.training.off_policy import OffPolicyAgent, OffPolicyConfig
+from rlbook.training.on_policy import OnPolicyAgent, OnPolicyConfig
+from rlbook.training.optimizer import Adam, LinearSchedule
 from rlbook.training.trust_region import (
     StepReport,
     policy_kl,
@@ -26,12 +30,16 @@ from rlbook.training.trust_region import (
 from rlbook.training.tuner import Tuner
 
 __all__ = [
+    "Adam",
     "Agent",
     "AgentConfig",
     "Comparison",
     "History",
+    "LinearSchedule",
     "OffPolicyAgent",
     "OffPolicyConfig",
+    "OnPolicyAgent",
+    "OnPolicyConfig",
     "Run",
     "StepReport",
     "TensorBoard",
@@ -46,6 +54,8 @@ __all__ = [
     "policy_kl",
     "preset",
     "probability_of_improvement",
+    "redefault",
+    "setting",
     "stratified_interval",
     "trust_region_step",
 ]

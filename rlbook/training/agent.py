@@ -1,163 +1,205 @@
-"""The plumbing that every agent shares. No algorithm lives here."""
+"""What every agent shares: its environments, acting, and saving."""
 
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Generator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlbook.core.checks import NonFiniteError, whole_number
+from rlbook.core.actions import ActionMap
+from rlbook.core.checks import NoCriticError, whole_number
 from rlbook.core.files import PathLike
-from rlbook.core.readings import one_wait
-from rlbook.core.seeds import derive_seed
+from rlbook.core.seeds import derive_seed, stream
 from rlbook.core.spaces import Tree, observations_to_tensors, to_tensors
 from rlbook.core.tensor_env import TensorEnv
 from rlbook.data import Collector, Rollout, Tally
-from rlbook.data.collector import (
+from rlbook.data.collect.collector import (
+    Policy,
     restore_wrapper_statistics,
     wrapper_statistics,
 )
-from rlbook.data.device_collector import DeviceCollector
-from rlbook.data.mask_sources import legal_actions
-from rlbook.data.observations import ObservationChecker
-from rlbook.data.sources import (
+from rlbook.data.collect.device_collector import DeviceCollector
+from rlbook.data.collect.mask_sources import legal_actions
+from rlbook.data.collect.observation_checks import ObservationChecker
+from rlbook.data.collect.sources import (
     AnyEnv,
     EnvSource,
     open_vector_env,
     recipe_for,
     versioned_id,
 )
-from rlbook.data.time_limits import TimeLimitMemory
-from rlbook.training.auxiliary import AuxiliaryTrainer, attach
-from rlbook.training.checkpoint import (
-    names_not_saved,
-    part_states,
-    restore_parts,
+from rlbook.networks.encoders.custom import (
+    CustomEncoder,
+    EncoderSource,
+    make_encoder,
 )
+from rlbook.training.add_on import AddOn, AttachedAddOn, checked_add_on
+from rlbook.training.checkpoints.replay_store import ReplayStore
+from rlbook.training.checks.flat_returns import FlatReturnsCheck
+from rlbook.training.checks.observed_range import RangeCheck
+from rlbook.training.checks.sizes import Sizes
+from rlbook.training.checks.trained_spaces import space_layouts
 from rlbook.training.config import AgentConfig
 from rlbook.training.devices import choose_device
-from rlbook.training.flat_returns import FlatReturnsCheck
-from rlbook.training.history import History
-from rlbook.training.learner import Learner, algorithm_name, stream
-from rlbook.training.logs import log_row, read_log
-from rlbook.training.objective import Auxiliary
-from rlbook.training.observed_range import RangeCheck
-from rlbook.training.process import seeded_torch, torch_threads
-from rlbook.training.replay_store import ReplayStore
-from rlbook.training.sizes import Sizes
-from rlbook.training.trained_spaces import space_layouts
+from rlbook.training.learner import Learner, Log
+from rlbook.training.optimizer import Adam
+from rlbook.training.runtime import seeded_torch, torch_threads
 
 # The steps over which a new agent's observation scales may move quickly.
 _EARLY_STEPS = 100_000
+_USUAL_LR = 1e-3
 
 
 class Agent(Learner):
-    """What every agent can do.
+    """What every agent can do, and the base class for your own.
+
+    A subclass defines ``build``, ``iterate`` and ``choose``, and
+    ``state_values`` if it has a critic.
 
     Args:
         env: an environment id, a function that makes an environment, a
             vector environment, or one environment.
         seed: decides the whole run.
         device: ``"auto"``, or any device of torch.
+        encoder: your own module from a batch of observations to features
+            ``[B, F]``, or a function from the observation space to one.
+        auxiliary: a self-supervised loss for the encoder of an image, such
+            as ``rlbook.auxiliary.ATC()``.
         **settings: any field of the agent's config.
 
     Attributes:
+        config_class: the class of its settings.
         config: the settings, frozen.
         steps: environment steps so far.
         history: one row for each iteration so far.
+        observation_space: the space of one observation.
+        action_space: the space of one action.
+        device: where its networks belong.
+        training_rng: the NumPy generator for every random draw in training.
+        info_keys: entries of each step's info that a rollout carries in its
+            ``extras``. Set it in ``build``.
+        not_saved: names of attributes to leave out of a checkpoint. A
+            subclass lists only its own.
     """
 
-    config_class: ClassVar[type[AgentConfig]]
-    config: Any
-    # An agent with memory sets the first in _build, and keeps what act has
-    # seen of the episode in the second.
-    _memory_size = 0
-    _acting_memory: Tensor | None = None
-    # Entries of each step's info that the rollouts should carry.
-    _info_keys: tuple[str, ...] = ()
-    # Keywords that held the reader's own code, which load must be given too.
-    _own_code: tuple[str, ...] = ()
-    # The trainer of a self-supervised loss, in an agent that was given one.
-    _auxiliary: AuxiliaryTrainer | None = None
-    # Attributes that are not among a checkpoint's parts: they are made again,
-    # or are stored in another way. A subclass lists only its own.
-    _not_saved: ClassVar[tuple[str, ...]] = (
-        *("config", "seed", "steps", "history", "device", "_auxiliary"),
-        *("observation_space", "action_space", "_checker", "_collector"),
-        *("_recipe", "_env_id", "_owns_envs", "_own_code", "_replay_store"),
-        *("_acting_memory", "_tally", "_time_limit_memory"),
-        *("_range_check", "_returns_check"),
+    config_class: ClassVar[Any] = AgentConfig
+    info_keys: tuple[str, ...] = ()
+    not_saved: ClassVar[tuple[str, ...]] = (
+        *("observation_space", "action_space", "info_keys", "_action_map"),
+        *("_collector", "_recipe", "_env_id", "_owns_envs", "_replay_store"),
+        *("_checker", "_range_check", "_returns_check", "_acting_memory"),
+        *("_user_code", "_encoders", "_add_on"),
     )
+    # What a recurrent agent remembers of the episode that act is playing.
+    _acting_memory: Tensor | None = None
+    _add_on: AttachedAddOn | None = None
 
     def __init__(
         self,
         env: EnvSource,
         seed: int = 0,
         device: str | torch.device = "auto",
+        *,
+        encoder: EncoderSource | None = None,
+        auxiliary: AddOn | None = None,
         **settings: Any,
     ):
-        self.config = self.config_class.from_keywords(settings)
-        self.seed = whole_number("seed", seed)
-        envs = open_vector_env(env, self.config.num_envs, self._check_size)
-        self._owns_envs = not isinstance(env, AnyEnv)
-        self._fit_config(envs.num_envs, settings)
-        self._check_size(envs)
-        self._recipe = recipe_for(env)
-        self._env_id = versioned_id(env, envs)
-        self.observation_space = envs.single_observation_space
-        self.action_space = envs.single_action_space
-        self._checker = ObservationChecker(self.observation_space)
-        self._range_check: RangeCheck | None = RangeCheck(
-            self.observation_space
-        )
-        self._returns_check = FlatReturnsCheck(envs, self.config.action_unit)
+        super().__init__(self.config_class.from_keywords(settings), seed)
+        # The keywords that held code, which load must be given again.
+        self._user_code = {} if encoder is None else {"encoder": encoder}
+        envs = self._open_envs(env, settings)
         self.device = choose_device(
             device, self.observation_space, self.config
         )
-        self.steps = 0
-        self.history = History()
-        self._replay_store = ReplayStore()
-        # Two streams, so that calling act() cannot change the training run.
-        self._training_rng = stream(self.seed, "training")
+        # A stream of its own, so that act cannot change the training run.
         self._acting_rng = stream(self.seed, "acting")
-        weights_seed = derive_seed(self.seed, "weights")
-        with torch_threads(self.config.threads), seeded_torch(weights_seed):
-            self._build()
+        self._replay_store = ReplayStore()
+        self._encoders: list[Any] = []
+        with self._seeded("weights"):
+            self.build()
+        self._after_build()
+        if auxiliary is not None:
+            add_on, shared = checked_add_on(auxiliary), self._add_on_encoder()
+            with self._seeded("auxiliary weights"):
+                self._add_on = add_on.attach(self, shared)
         self._first_weights = self._weights_checksum()
         self._is_pretrained = False
-        self._time_limit_memory = TimeLimitMemory()
         self._collector = self._new_collector(envs)
         self._restart_episodes()
 
     @abstractmethod
-    def _build(self) -> None:
-        """Make networks and optimisers. All attributes are saved."""
+    def build(self) -> None:
+        """Make the networks and optimisers, as attributes, on ``device``.
+
+        Torch's global generator is seeded during this call.
+        """
 
     @abstractmethod
-    def _iterate(self) -> Mapping[str, Tensor | float]:
-        """Collect, estimate and update once; return what to log."""
-
-    @abstractmethod
-    def _choose(
+    def choose(
         self, obs: Tree, mask: Tensor | None, rng: np.random.Generator | None
     ) -> Tensor:
-        """Actions for a batch: drawn from ``rng``, or else the best."""
+        """Actions for a batch of observations ``[N, ...]``.
 
-    @abstractmethod
-    def _to_env(self, actions: np.ndarray) -> Tree:
-        """Chosen actions as the environment takes them."""
+        It explores with draws from ``rng``. If that is None, it gives the
+        best actions. ``mask`` is true for the legal actions, or None if all
+        are. Discrete actions are indices from 0, ``[N]``. Box actions are
+        ``[N, D]``, with ±1 for the bounds.
+        """
 
-    @abstractmethod
-    def _values(self, obs: Tree) -> Tensor:
-        """V for a batch, in the environment's reward units."""
+    def state_values(self, obs: Tree) -> Tensor:
+        """V for a batch, ``[N]``, in the environment's reward units."""
+        raise NoCriticError(
+            f"{type(self).__name__} has no critic; rlbook.evaluate measures "
+            "its return"
+        )
+
+    def collect(self) -> Rollout:
+        """Take ``rollout_steps`` steps in each environment, exploring."""
+        policy, steps = self._training_policy(), self.config.rollout_steps
+        rollout = self._collector.collect(policy, steps)
+        if self._add_on:
+            self._add_on.after_collect(self, rollout)
+        return rollout
+
+    def to_env(self, actions: np.ndarray) -> Tree:
+        """A batch of chosen actions, as the environment takes them."""
+        return self._action_map(actions)
+
+    def new_encoder(self) -> Any:
+        """A module that turns observations into ``size`` features.
+
+        It follows the settings, or holds a copy of the given ``encoder=``.
+        """
+        config, space = self.config, self.observation_space
+        encoder = make_encoder(space, config.normalize_obs, **self._encoding())
+        self._encoders.append(encoder)
+        return encoder
+
+    def update_normalizers(self, obs: Tree) -> None:
+        """Add observations to the running statistics of the encoders.
+
+        Call it after the update, which must see the features that the policy
+        acted on.
+        """
+        for encoder in self._encoders:
+            encoder.update(obs, self._scale_speed())
+
+    def step_size(self) -> float:
+        """About how far one iteration can move a weight.
+
+        The normalisers move at this pace. By default it is the least learning
+        rate of the optimisers, which suits one update an iteration.
+        """
+        rates = [x.lr for x in self._optimizers().values()]
+        return min(rates, default=getattr(self.config, "lr", _USUAL_LR))
 
     def iterations(
         self, steps: float, progress: bool = True
@@ -185,12 +227,12 @@ class Agent(Learner):
                 "give a mask by name, as mask="
             )
         legal = legal_actions(obs, mask, self.action_space)
-        actions = self._choose(
+        actions = self.choose(
             self._batch_of_one(obs),
             None if legal is None else to_tensors(legal, self.device),
             None if deterministic else self._acting_rng,
         )
-        return _first(self._to_env(actions.cpu().numpy()), self.action_space)
+        return _first(self.to_env(actions.cpu().numpy()), self.action_space)
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
@@ -199,7 +241,7 @@ class Agent(Learner):
         A recurrent agent takes it as the next of the episode in progress,
         and does not remember it: call this before ``act``.
         """
-        return self._values(self._batch_of_one(obs)).item()
+        return self.state_values(self._batch_of_one(obs)).item()
 
     def reset(self, seed: int | None = None) -> None:
         """Begin a new episode of acting, with a blank memory.
@@ -212,43 +254,8 @@ class Agent(Learner):
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint that :func:`rlbook.load` opens."""
-        buffer = self._auxiliary.own_buffer() if self._auxiliary else None
+        buffer = self._add_on.own_buffer() if self._add_on else None
         self._replay_store.write(path, self._checkpoint(), buffer)
-
-    def _checkpoint(self) -> dict[str, Any]:
-        contents: dict[str, Any] = {
-            "algorithm": algorithm_name(type(self)),
-            "env_id": self._env_id,
-            "spaces": space_layouts(self._collector.envs),
-            "seed": self.seed,
-            "config": asdict(self.config),
-            "steps": self.steps,
-            "history": list(self.history),
-            "parts": part_states(vars(self), self._names_not_saved()),
-        }
-        contents["wrappers"] = wrapper_statistics(self._collector)
-        if self._own_code:
-            contents["own_code"] = list(self._own_code)
-        if self._auxiliary:
-            contents["auxiliary"] = self._auxiliary.state_dict()
-        return contents
-
-    def _restore(self, saved: dict[str, Any]) -> None:
-        restore_parts(vars(self), saved["parts"], self._names_not_saved())
-        self._replay_store.open(saved)
-        restore_wrapper_statistics(self._collector, saved.get("wrappers"))
-        if self._auxiliary:
-            self._auxiliary.load_state_dict(saved["auxiliary"])
-        self.history, self.steps = History(saved["history"]), saved["steps"]
-
-    def _names_not_saved(self) -> set[str]:
-        return names_not_saved(self)
-
-    def _attach(self, method: Auxiliary, encoder: Any) -> None:
-        seed = derive_seed(self.seed, "auxiliary weights")
-        with torch_threads(self.config.threads), seeded_torch(seed):
-            self._auxiliary = attach(method, encoder, self)
-        self._first_weights = self._weights_checksum()
 
     def close(self) -> None:
         """Close the environments that the agent made. It can still act."""
@@ -260,41 +267,94 @@ class Agent(Learner):
         name = type(self).__name__
         return f"{name}({env!r}, seed={self.seed}) after {self.steps:,} steps"
 
-    def _new_collector(self, envs: VectorEnv) -> Collector | DeviceCollector:
-        memory, keys = self._memory_size, self._info_keys
+    def _checkpoint(self) -> dict[str, Any]:
+        contents = super()._checkpoint() | {
+            "env_id": self._env_id,
+            "spaces": space_layouts(self._collector.envs),
+            "wrappers": wrapper_statistics(self._collector),
+        }
+        if self._user_code:
+            contents["own_code"] = list(self._user_code)
+        if self._add_on:
+            contents["auxiliary"] = self._add_on.state_dict()
+        return contents
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        super()._restore(saved)
+        self._replay_store.open(saved)
+        restore_wrapper_statistics(self._collector, saved.get("wrappers"))
+        if self._add_on:
+            self._add_on.load_state_dict(saved["auxiliary"])
+        self._restart_episodes()
+
+    def _open_envs(self, env: EnvSource, settings: dict[str, Any]) -> Any:
+        envs = open_vector_env(env, self.config.num_envs, self._check_size)
+        self._owns_envs = not isinstance(env, AnyEnv)
+        self._fit_config(envs.num_envs, settings)
+        self._check_size(envs)
+        self._recipe, self._env_id = recipe_for(env), versioned_id(env, envs)
+        space = self.observation_space = envs.single_observation_space
+        self.action_space = envs.single_action_space
+        unit = self.config.action_unit
+        self._action_map = ActionMap(self.action_space, unit)
+        self._checker = ObservationChecker(space)
+        self._range_check: RangeCheck | None = RangeCheck(space)
+        self._returns_check = FlatReturnsCheck(envs, unit)
+        return envs
+
+    def _new_collector(self, envs: Any) -> Collector | DeviceCollector:
+        memory, keys = self._memory_size(), self.info_keys
         if not isinstance(envs, TensorEnv):
-            return Collector(
-                envs,
-                0,
-                self.device,
-                self._to_env,
-                memory,
-                keys,
-                seed_globals=True,
-                float64=True,
-            )
+            parts = envs, 0, self.device, self.to_env, memory, keys
+            return Collector(*parts, seed_globals=True, float64=True)
         if keys:
             raise ValueError(f"a TensorEnv has no info, so no {keys[0]!r}")
-        return DeviceCollector(
-            envs, self.device, memory, self.config.action_unit
-        )
+        unit = self.config.action_unit
+        return DeviceCollector(envs, self.device, memory, unit)
 
-    def _collect(self) -> Rollout:
-        """The next rollout, with actions drawn from the policy."""
-        return self._collector.collect(
-            partial(self._choose, rng=self._training_rng),
-            self.config.rollout_steps,
-        )
+    @contextmanager
+    def _seeded(self, purpose: str) -> Iterator[None]:
+        seed = derive_seed(self.seed, purpose)
+        with torch_threads(self.config.threads), seeded_torch(seed):
+            yield
+
+    def _networks(self) -> nn.ModuleList:
+        parts = vars(self).values()
+        return nn.ModuleList(x for x in parts if isinstance(x, nn.Module))
+
+    def _after_build(self) -> None:
+        layers = self._networks().modules()
+        is_used = any(isinstance(x, CustomEncoder) for x in layers)
+        if self._user_code and not is_used:
+            raise TypeError(f"{type(self).__name__} does not take encoder=")
+
+    def _encoding(self) -> dict[str, Any]:
+        return {
+            "encoder": self._user_code.get("encoder"),
+            "convolve": self.config.convolve,
+            "float_images": self.config.float_images,
+        }
+
+    def _add_on_encoder(self) -> nn.Module:
+        if len(self._encoders) != 1:
+            raise TypeError(
+                f"{type(self).__name__} does not take auxiliary=, which needs "
+                "one encoder that one optimiser trains, as in A2C, PPO and "
+                "the off-policy agents"
+            )
+        return self._encoders[0]
+
+    def _memory_size(self) -> int:
+        return 0
+
+    def _training_policy(self) -> Policy:
+        return partial(self.choose, rng=self.training_rng)
 
     def _batch_of_one(self, obs: Any) -> Tree:
         batch = self._checker.stack([obs])
         if self._range_check:
-            self._range_check.check(batch, vars(self).values())
+            self._range_check.check(batch, self._networks)
         return observations_to_tensors(batch, self.device)
-
-    def _step_size(self) -> float:
-        """About how far one iteration can move a weight."""
-        return math.inf
 
     def _scale_speed(self) -> float:
         """The fraction by which an observation's scale may now change.
@@ -305,52 +365,49 @@ class Agent(Learner):
         its first observations cover little of the task.
         """
         if self._is_pretrained:
-            return self._step_size()
+            return self.step_size()
         if not self.steps:
             return math.inf
-        return self._step_size() * (1 + _EARLY_STEPS / self.steps)
-
-    def _bias_rate(self) -> float:
-        """The share of a critic's mean error that its bias removes at once."""
-        return min(0.5, 250 * self._step_size())
+        return self.step_size() * (1 + _EARLY_STEPS / self.steps)
 
     def _weights_checksum(self) -> int:
         """It tells whether the user has trained or replaced the weights."""
         checksum = 0
-        for part in vars(self).values():
-            if isinstance(part, torch.nn.Module):
-                for weight in part.parameters():
-                    if weight.dim() > 1:  # not a bias or a policy's spread
-                        array = weight.detach().float().cpu().numpy()
-                        checksum = zlib.crc32(array.tobytes(), checksum)
+        for weight in self._networks().parameters():
+            if weight.dim() > 1:  # not a bias or a log standard deviation
+                array = weight.detach().float().cpu().numpy()
+                checksum = zlib.crc32(array.tobytes(), checksum)
         return checksum
 
-    def _logged_iteration(self) -> dict[str, float]:
+    def _begin_iteration(self) -> None:
+        super()._begin_iteration()
         if not self.steps:
             changed = self._weights_checksum() != self._first_weights
             self._is_pretrained = changed
-        try:
-            with torch.enable_grad(), one_wait(self.device):
-                logged = read_log(self._iterate())
-        except BaseException as error:
-            self._abandon_iteration()
-            if isinstance(error, NonFiniteError):
-                where = f"training stopped after {self.steps:,} steps"
-                raise NonFiniteError(f"{where}: {error}") from None
-            raise
-        return self._count_iteration(logged)
+
+    def _after_backward(self, optimizer: Adam, batch: Any) -> None:
+        if self._add_on:
+            self._add_on.after_backward(self, optimizer, batch)
+
+    def _logged_values(self, returned: Log | None) -> dict[str, Any]:
+        logged = super()._logged_values(returned)
+        if self._add_on:
+            logged |= self._add_on.after_iteration(self)
+        return logged
 
     def _abandon_iteration(self) -> None:
         self._restart_episodes()  # the lost steps are not counted
 
-    def _count_iteration(self, logged: Mapping[str, Any]) -> dict[str, float]:
+    def _progress(self) -> dict[str, float]:
         tally = self._take_tally()
-        row = log_row(self.steps, tally, logged)
-        self.history.append(row)
-        self.steps += tally.steps
+        if not tally.steps:
+            raise RuntimeError(
+                "iterate took no step in the environment, so learn would "
+                "never end; call self.collect() in it"
+            )
         if not self._is_pretrained:
-            self._returns_check.add(tally, self.steps)
-        return row
+            self._returns_check.add(tally, self.steps + tally.steps)
+        return tally.columns(self.steps)
 
     def _take_tally(self) -> Tally:
         return self._collector.take_tally()
@@ -362,7 +419,7 @@ class Agent(Learner):
         Sizes(self, env).check_to_build()
 
     def _fit_config(self, num_envs: int, settings: dict[str, Any]) -> None:
-        """Adopt the number of environments that the reader's own bring."""
+        """Adopt the number of environments that the user's own env has."""
         asked = settings.get("num_envs", num_envs)
         if asked != num_envs and not self._owns_envs:
             raise ValueError(

@@ -20,9 +20,16 @@ def setting(
     choices: Collection[str] = (),
     names: bool = False,
 ) -> Any:
-    """A config field. Its checks, flag and manual entry come from here.
+    """A field of a config. Its checks, flag and manual entry come from here.
 
-    With ``names``, it is a tuple of different strings.
+    Args:
+        default: a bool, an int, a float, a string, or a tuple of ints.
+        meaning: its line in the manual and in ``--help``.
+        low: the least that a number may be.
+        high: the most that a float may be.
+        positive: refuse a float of 0.
+        choices: the strings that are allowed; by default, any.
+        names: it is a tuple of different strings.
     """
     limits = {"low": low, "high": high, "positive": positive}
     rules = {"meaning": meaning, "choices": choices, "names": names, **limits}
@@ -40,6 +47,7 @@ class Settings:
     """A frozen set of fields, each checked against its declaration."""
 
     def __post_init__(self) -> None:
+        _check_is_dataclass(type(self))
         # Plain Python values, so that a NumPy scalar can be saved too.
         for spec in fields(self):
             value = _checked(spec, getattr(self, spec.name))
@@ -48,6 +56,7 @@ class Settings:
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
         """Like the constructor, but a misspelt name gets a suggestion."""
+        _check_is_dataclass(cls)
         names = [spec.name for spec in fields(cls)]
         for name in keywords:
             if name not in names:
@@ -57,7 +66,14 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentConfig(Settings):
+class LearnerConfig(Settings):
+    """The settings of anything that trains."""
+
+    threads: int = setting(1, "CPU threads for torch while training", low=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(LearnerConfig):
     """The settings that every agent has."""
 
     gamma: float = setting(0.99, "discount factor", high=1)
@@ -74,12 +90,17 @@ class AgentConfig(Settings):
     normalize_obs: bool = setting(
         True, "standardise Box observations by their running moments"
     )
+    convolve: bool = setting(
+        True, "give each image a convolutional network, and do not flatten it"
+    )
+    float_images: bool = setting(
+        True, "take a Box of floats for an image, if it looks like one"
+    )
     action_unit: float = setting(
         0.0,
         "size of a large Box action, if the bounds are far wider; 0 takes "
         "half the distance between the bounds",
     )
-    threads: int = setting(1, "CPU threads for torch while training", low=1)
 
     def with_num_envs(self, num_envs: int) -> Self:
         """The same steps an iteration, from another number of environments."""
@@ -87,8 +108,17 @@ class AgentConfig(Settings):
         return replace(self, num_envs=num_envs, rollout_steps=steps)
 
 
+def _check_is_dataclass(kind: type) -> None:
+    for parent in kind.__mro__:
+        if any(isinstance(value, Field) for value in vars(parent).values()):
+            raise TypeError(
+                f"{parent.__name__} declares settings, so put "
+                "@dataclass(frozen=True, kw_only=True) above it"
+            )
+
+
 def _checked(spec: Field, value: Any) -> Any:
-    if "meaning" not in spec.metadata:  # a plain field of a reader's subclass
+    if "meaning" not in spec.metadata:  # a plain field of a user's subclass
         return value
     name, low, high = spec.name, spec.metadata["low"], spec.metadata["high"]
     if isinstance(spec.default, bool):
@@ -96,7 +126,7 @@ def _checked(spec: Field, value: Any) -> Any:
             raise TypeError(f"{name} must be True or False, not {value!r}")
         return bool(value)
     if isinstance(spec.default, str):
-        return one_of(name, value, spec.metadata["choices"])
+        return one_of(name, value, spec.metadata["choices"] or [str(value)])
     if spec.metadata.get("names"):
         return _names(name, value)
     if isinstance(spec.default, tuple):
@@ -105,7 +135,7 @@ def _checked(spec: Field, value: Any) -> Any:
                 f"{name} must be a tuple such as {spec.default}, not {value!r}"
             )
         return tuple(whole_number(f"each of {name}", v, low) for v in value)
-    if isinstance(spec.default, int):
+    if isinstance(spec.default, int) and spec.type not in (float, "float"):
         return whole_number(name, value, low)
     number = real_number(name, value, low, high)
     if spec.metadata["positive"] and number == 0:

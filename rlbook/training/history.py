@@ -1,12 +1,14 @@
-"""What an agent logged, one row an iteration."""
+"""What an agent logs: the means of one iteration, and a row for each."""
 
 import csv
 import io
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from rlbook.core.checks import suggestion, whole_number
 from rlbook.core.files import PathLike, atomic_write
@@ -110,3 +112,41 @@ class History:
     def __repr__(self) -> str:
         steps = self._rows[-1].get("steps", 0) if self._rows else 0
         return f"History({len(self)} iterations, {steps:,} steps)"
+
+
+class MeanLog:
+    """Collects numbers by name, and gives the mean of each."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[Any]] = {}
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        """Add one number for each name. A tensor stays on its device."""
+        for name, value in values.items():
+            if torch.is_tensor(value):
+                value = value.detach()
+            self._values.setdefault(name, []).append(value)
+
+    def take(self) -> dict[str, Any]:
+        """The means since the last call."""
+        values, self._values = self._values, {}
+        return {name: _mean(name, each) for name, each in values.items()}
+
+
+def _mean(name: str, values: list[Any]) -> Any:
+    if len(values) == 1:
+        return values[0]
+    if all(torch.is_tensor(x) and not x.dim() for x in values):
+        return torch.stack(values).float().mean()
+    return fmean(logged_number(name, value) for value in values)
+
+
+def logged_number(name: str, value: Any) -> float:
+    """``value`` as a float, for the column ``name``."""
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (RuntimeError, TypeError, ValueError):
+        raise ValueError(
+            f"the column {name!r} takes one number, not {value!r:.60}; log "
+            "a mean"
+        ) from None

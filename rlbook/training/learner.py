@@ -1,29 +1,65 @@
-"""The training loop, for whatever learns in iterations."""
+"""The training loop, the history and the checkpoint of all that learns."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Generator, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any, ClassVar
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from rlbook.core.checks import whole_number
-from rlbook.core.seeds import derive_seed
-from rlbook.training.history import History
-from rlbook.training.process import deferred_interrupt, torch_threads
+from rlbook.core.checks import NonFiniteError, whole_number
+from rlbook.core.deferred_reads import one_wait, read_later, reads_are_held
+from rlbook.core.files import PathLike
+from rlbook.core.seeds import stream
+from rlbook.training.checkpoints.files import write_checkpoint
+from rlbook.training.checkpoints.parts import (
+    names_not_saved,
+    part_states,
+    restore_parts,
+)
+from rlbook.training.history import History, MeanLog, logged_number
+from rlbook.training.optimizer import Adam
 from rlbook.training.progress import ProgressBar
+from rlbook.training.runtime import deferred_interrupt, torch_threads
+
+Log = Mapping[str, Tensor | float]
 
 
 class Learner(ABC):
-    """Repeats an iteration, with a progress bar and a history."""
+    """Repeats ``iterate``, logs it and saves it. It needs no environment.
 
-    config: Any
-    steps: int
-    history: History
+    Agents, tuners, pretrainers and populations are all subclasses of this.
+
+    Attributes:
+        config: the settings, frozen.
+        steps: steps so far.
+        history: one row for each iteration so far.
+        training_rng: the NumPy generator for every random draw in training.
+        not_saved: names of attributes to leave out of a checkpoint. A
+            subclass lists only its own.
+    """
+
+    device: torch.device
+    not_saved: ClassVar[tuple[str, ...]] = (
+        *("config", "seed", "device", "steps", "history", "_log"),
+    )
+    _step_name = "steps"  # what messages call a step
+
+    def __init__(self, config: Any, seed: int):
+        self.config, self.seed = config, whole_number("seed", seed)
+        self.steps, self.history = 0, History()
+        self.training_rng = stream(self.seed, "training")
+        self._log = MeanLog()
 
     @abstractmethod
-    def _logged_iteration(self) -> dict[str, float]:
-        """Learn once, add to ``steps`` and ``history``, and return the row."""
+    def iterate(self) -> Log | None:
+        """One pass of the algorithm's outer loop.
+
+        It may return a dict of numbers, which become columns of the history.
+        """
 
     def learn(self, steps: float, progress: bool = True) -> History:
         """Train for ``steps`` more steps, rounded up to whole iterations.
@@ -48,15 +84,126 @@ class Learner(ABC):
             while self.steps < target:
                 before = self.steps
                 with deferred_interrupt(), torch_threads(self.config.threads):
-                    row = self._logged_iteration()
+                    row = self._run_iteration()
                 bar.advance(
                     self.steps - before, row.get("episode_return", math.nan)
                 )
                 yield row
 
+    def descend(
+        self, optimizer: Adam, loss: Tensor, batch: Any = None
+    ) -> Tensor:
+        """Take one gradient step down ``loss``. Returns the gradient's norm.
+
+        A loss or a gradient that is not finite raises ``NonFiniteError``.
+        Pass the ``batch`` that the loss came from, if there is one, so that
+        an auxiliary loss can learn from the same steps.
+        """
+        if not isinstance(optimizer, Adam):
+            raise TypeError(
+                "descend takes an rlbook.training.Adam; with one of torch's "
+                "optimisers, call zero_grad, backward and step yourself"
+            )
+        norm = optimizer.backpropagate(loss)
+        self._after_backward(optimizer, batch)
+        optimizer.step()
+        return norm
+
+    def log(self, **values: Tensor | float) -> None:
+        """Add numbers to this iteration's row of the history.
+
+        A name that is logged several times gets the mean.
+        """
+        self._log.add(values)
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint."""
+        write_checkpoint(path, self._checkpoint())
+
+    def _checkpoint(self) -> dict[str, Any]:
+        return {
+            "algorithm": algorithm_name(type(self)),
+            "env_id": None,
+            "spaces": {},
+            "seed": self.seed,
+            "config": asdict(self.config),
+            "steps": self.steps,
+            "history": list(self.history),
+            "parts": part_states(vars(self), self._names_not_saved()),
+        }
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        restore_parts(vars(self), saved["parts"], self._names_not_saved())
+        self.history, self.steps = History(saved["history"]), saved["steps"]
+
+    def _names_not_saved(self) -> set[str]:
+        return names_not_saved(self)
+
+    def _run_iteration(self) -> dict[str, float]:
+        self._begin_iteration()
+        try:
+            with torch.enable_grad(), one_wait(self.device):
+                logged = self._logged_values(self.iterate())
+                for name, value in logged.items() if reads_are_held() else ():
+                    if torch.is_tensor(value):
+                        read_later(value, partial(logged.__setitem__, name))
+        except BaseException as error:
+            self._abandon_iteration()
+            if isinstance(error, NonFiniteError):
+                where = f"after {self.steps:,} {self._step_name}"
+                message = f"training stopped {where}: {error}"
+                raise NonFiniteError(message) from None
+            raise
+        return self._end_iteration(logged)
+
+    def _begin_iteration(self) -> None:
+        self._log = MeanLog()
+        for name, optimizer in self._optimizers().items():
+            optimizer.follow_schedule(self.steps)
+            optimizer.loss_name = f"loss of {name}"
+
+    def _optimizers(self) -> dict[str, Adam]:
+        return {k: x for k, x in vars(self).items() if isinstance(x, Adam)}
+
+    def _after_backward(self, optimizer: Adam, batch: Any) -> None:  # noqa: B027
+        """Called between a backward pass and its step."""
+
+    def _logged_values(self, returned: Log | None) -> dict[str, Any]:
+        if not isinstance(returned, Mapping | None):
+            raise TypeError(
+                "iterate must return a dict of numbers to log, or nothing, "
+                f"but returned a {type(returned).__name__}"
+            )
+        return self._log.take() | dict(returned or {})
+
+    def _abandon_iteration(self) -> None:  # noqa: B027
+        """Called when an iteration has raised."""
+
+    def _end_iteration(self, logged: Mapping[str, Any]) -> dict[str, float]:
+        row = history_row(self._progress(), logged)
+        self.history.append(row)
+        self.steps = int(row["steps"])
+        return row
+
+    def _progress(self) -> dict[str, float]:
+        """The first columns of the new row. Its ``steps`` are the total."""
+        return {"steps": self.steps + 1}
+
+
+def history_row(
+    progress: dict[str, float], logged: Mapping[str, Any]
+) -> dict[str, float]:
+    """The columns of the base class, and then those that were logged."""
+    if taken := progress.keys() & logged.keys():
+        raise ValueError(
+            f"the history has its own column {min(taken)!r}; log yours under "
+            "another name"
+        )
+    return progress | {k: logged_number(k, x) for k, x in logged.items()}
+
 
 def algorithm_name(kind: type) -> str:
-    """What a checkpoint calls a class. A reader's own keeps its module."""
+    """What a checkpoint calls a class. A user's own keeps its module."""
     if kind.__module__.startswith("rlbook."):
         return kind.__name__
     return f"{kind.__module__}.{kind.__qualname__}"
@@ -68,8 +215,3 @@ def subclasses_by_name(base: Any) -> dict[str, Any]:
     for kind in base.__subclasses__():
         classes |= {algorithm_name(kind): kind, **subclasses_by_name(kind)}
     return classes
-
-
-def stream(seed: int, purpose: str) -> np.random.Generator:
-    """A random generator that is unrelated to that of any other purpose."""
-    return np.random.default_rng(derive_seed(seed, purpose))

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 
 from rlbook.core.files import PathLike
-from rlbook.data.sources import AnyEnv, EnvSource, count_envs
+from rlbook.data.collect.sources import AnyEnv, EnvSource, count_envs
+from rlbook.networks.encoders.custom import with_frozen_weights
+from rlbook.training.add_on import saved_add_on
 from rlbook.training.agent import Agent
-from rlbook.training.auxiliary import frozen_as_saved
-from rlbook.training.checkpoint import (
+from rlbook.training.checkpoints.files import (
     read_checkpoint,
     registered_env_id,
 )
+from rlbook.training.checkpoints.migrate_scales import rescale_undivided_bytes
+from rlbook.training.checks.trained_spaces import check_spaces
 from rlbook.training.learner import subclasses_by_name
-from rlbook.training.migrate_scales import rescale_undivided_bytes
-from rlbook.training.objective import saved_method
-from rlbook.training.trained_spaces import check_spaces
 
 
 def load(
@@ -51,17 +51,18 @@ def load(
     if kind is None:
         raise ValueError(
             f"{path} holds an agent of the unknown class "
-            f"{saved['algorithm']!r}; import it first, or upgrade rlbook"
+            f"{saved['algorithm']!r}; import it first (on the command "
+            "line, with --agent MODULE:CLASS), or upgrade rlbook"
         )
     try:
         config = kind.config_class.from_keywords(saved["config"])
         methods = {}
         if "auxiliary" in saved:
-            methods["auxiliary"] = saved_method(saved["auxiliary"])
+            methods["auxiliary"] = saved_add_on(saved["auxiliary"])
             if "encoder" in own_code:
-                given = own_code["encoder"]
-                own_code["encoder"] = frozen_as_saved(
-                    given, saved["auxiliary"]
+                # Its optimiser was built for the weights that were not frozen.
+                own_code["encoder"] = with_frozen_weights(
+                    own_code["encoder"], saved["auxiliary"]["frozen"]
                 )
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
@@ -92,7 +93,6 @@ def load(
         ) from error
     if saved.get("migrated_from") == 1:
         rescale_undivided_bytes(agent)
-    agent._restart_episodes()
     return agent
 
 

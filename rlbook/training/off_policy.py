@@ -1,78 +1,120 @@
-"""The loop of every agent that learns from a replay buffer."""
+"""The replay buffer, warm-up and update budget of the off-policy agents."""
 
 import math
 import warnings
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
 
-import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlbook.core.files import PathLike
 from rlbook.core.seeds import derive_seed
 from rlbook.core.spaces import Tree
-from rlbook.data import PrioritizedReplayBuffer, ReplayBuffer, Transitions
-from rlbook.data.sources import EnvSource
+from rlbook.data import (
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+    Rollout,
+    Transitions,
+)
+from rlbook.data.collect.collector import Policy
 from rlbook.networks import TargetNetwork
-from rlbook.networks.augmentation import augment, check_augmentation
+from rlbook.networks.distributions import uniform_actions
+from rlbook.networks.encoders.augmentation import augment, check_augmentation
 from rlbook.networks.normalizer import RewardScale
-from rlbook.networks.own_encoder import EncoderSource
-from rlbook.networks.trunks import make_encoder
 from rlbook.training.agent import Agent
-from rlbook.training.logs import Log, mean_logs
-from rlbook.training.objective import Auxiliary
-from rlbook.training.off_policy_config import OffPolicyConfig
-from rlbook.training.optimization import anneal, interpolate
+from rlbook.training.config import AgentConfig, redefault, setting
+from rlbook.training.learner import Log
+from rlbook.training.optimizer import LinearSchedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(AgentConfig):
+    """The settings of an :class:`OffPolicyAgent`."""
+
+    activation: str = redefault(AgentConfig, "activation", "relu")
+    num_envs: int = redefault(AgentConfig, "num_envs", 4)
+    rollout_steps: int = redefault(AgentConfig, "rollout_steps", 25)
+    buffer_size: int = setting(100_000, "most transitions to keep", low=1)
+    learning_starts: int = setting(
+        1000, "steps of random actions before the first update"
+    )
+    batch_size: int = setting(128, "transitions in an update", low=1)
+    replay_ratio: float = setting(
+        0.25, "updates for each environment step", positive=True
+    )
+    lr: float = setting(1e-3, "learning rate", positive=True)
+    anneal_steps: int = setting(
+        0, "steps over which lr moves linearly to final_lr; 0 keeps it"
+    )
+    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
+    tau: float = setting(
+        0.02,
+        "share of the way that a target network moves; 1 copies",
+        high=1,
+        positive=True,
+    )
+    encoder_tau: float = setting(
+        0.0, "the same for its encoder; 0 uses tau", high=1
+    )
+    target_interval: int = setting(
+        1, "updates between two moves; with tau=1, two copies", low=1
+    )
+    n_step: int = setting(1, "rewards in a target before it bootstraps", low=1)
+    prioritized: bool = setting(False, "replay large TD errors more often")
+    priority_alpha: float = setting(
+        0.6, "how much priorities count; 0 is not at all", high=1
+    )
+    priority_beta: float = setting(
+        0.4, "how much of their bias to remove at first", high=1
+    )
+    beta_steps: int = setting(
+        50_000, "steps over which priority_beta rises to 1; 0 keeps it"
+    )
+    normalize_reward: bool = setting(
+        True, "learn in units of the typical size of a reward"
+    )
+    max_grad_norm: float = setting(
+        10.0, "a critic's longer gradients are scaled down to this; 0 is never"
+    )
+    shift: int = setting(0, "most pixels by which a replayed image is moved")
+    intensity: float = setting(
+        0.0, "spread of a replayed image's random brightness", high=0.5
+    )
+    save_replay: bool = setting(True, "save the buffer with each checkpoint")
+
+    @property
+    def lr_schedule(self) -> LinearSchedule:
+        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
+        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
 
 
 class OffPolicyAgent(Agent):
-    """Stores what it collects, and learns from batches of all that it holds.
+    """An agent that learns from a replay buffer.
 
-    Args:
-        encoder: your own module from a batch of observations to features
-            ``[B, F]``, or a function from the observation space to one.
-        auxiliary: a self-supervised loss for the encoder of an image, such
-            as ``rlbook.auxiliary.SPR()``.
+    A subclass defines ``build`` and ``choose``, and an ``iterate`` that calls
+    ``collect``, ``store`` and ``sample_batches``.
 
     Attributes:
         critic: the Q-network. It values in units of ``reward_scale.unit``.
         target_critic: the :class:`~rlbook.networks.TargetNetwork` for it.
+        reward_scale: its ``unit`` is the typical size of a reward.
         updates: batches learned from so far.
     """
 
+    config_class: ClassVar[Any] = OffPolicyConfig
     config: OffPolicyConfig
     critic: Any
     target_critic: TargetNetwork
-    _annealed: list[torch.optim.Optimizer]
-    _not_saved = "updates", "_encoder_maker", "_keeps_replay", "_stored_at"
+    updates = 0
+    not_saved = "updates", "_keeps_replay", "_updates_at_store", "_td_errors"
     # Updates that stored steps have earned, and that have not been made.
     _updates_owed = 0
-    # The count of updates when this iteration stored its steps, if it has.
-    _stored_at: int | None = None
-
-    def __init__(
-        self,
-        env: EnvSource,
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        *,
-        encoder: EncoderSource | None = None,
-        auxiliary: Auxiliary | None = None,
-        **settings: Any,
-    ):
-        # Bound, or a module would be saved as a part that never trains.
-        self._encoder_maker = partial(make_encoder, source=encoder)
-        self._own_code = () if encoder is None else ("encoder",)
-        super().__init__(env, seed, device, **settings)
-        self.reward_scale = RewardScale().to(self.device)
-        self.updates, self._keeps_replay = 0, self.config.save_replay
-        if self.config.shift or self.config.intensity:
-            check_augmentation(self.observation_space, self.config.shift)
-        if auxiliary is not None:
-            self._attach(auxiliary, self.critic.encoder)
+    # The count of updates when this iteration called store, if it has.
+    _updates_at_store: int | None = None
+    _td_errors: Tensor | None = None
 
     @cached_property
     def buffer(self) -> ReplayBuffer:
@@ -87,111 +129,75 @@ class OffPolicyAgent(Agent):
         self._replay_store.fill(buffer)
         return buffer
 
-    @abstractmethod
-    def _update(self, batch: Transitions) -> tuple[Tensor, Log]:
-        """Learn once. Returns TD errors ``[..., B]``, and what to log."""
-
-    @abstractmethod
-    def _random_actions(self, obs: Tree, mask: Tensor | None) -> Tensor:
-        """Uniformly random legal actions, one for each environment."""
-
-    def _iterate(self) -> Mapping[str, Tensor | float]:
-        config, buffer = self.config, self.buffer
-        if self.steps and config.learning_starts and not buffer.added:
-            warnings.warn(
-                "the checkpoint held no replay, so nothing is learned for the "
-                f"next {config.learning_starts:,} steps",
-                stacklevel=1,
-            )
-        if buffer.added < config.learning_starts and not self.updates:
-            policy: Any = self._random_actions
-        else:
-            policy = partial(self._choose, rng=self._training_rng)
-        rollout = self._collector.collect(policy, config.rollout_steps)
-        self._update_reward_scale(rollout.reward)
-        self.critic.encoder.update(rollout.obs, self._scale_speed())
-        done = self._updates_earned()
-        buffer.add(rollout)
-        self._stored_at = self.updates
-        self._updates_owed += self._updates_earned() - done
-        lr, logs = self._anneal(), []
-        for batch in self._batches(self._updates_owed):
-            logs.append(self._replay(batch))
-            self._updates_owed -= 1
-        log = {"updates": len(logs), "lr": lr} | mean_logs(logs)
-        if self._auxiliary:
-            new_steps = rollout.reward.numel() * bool(self._updates_earned())
-            log |= self._auxiliary.end_iteration(buffer, self.steps, new_steps)
-        return log
-
-    def _count_iteration(self, logged: Mapping[str, Any]) -> dict[str, float]:
-        self._stored_at = None
-        return super()._count_iteration(logged)
-
-    def _abandon_iteration(self) -> None:
-        if self._stored_at is not None:  # steps in the buffer are not lost
-            self._count_iteration({"updates": self.updates - self._stored_at})
-        super()._abandon_iteration()
-
-    def _update_reward_scale(self, rewards: Tensor) -> None:
-        """Change the critics' unit, and keep their values in reward units."""
-        scale, adopt = self.reward_scale, self.config.normalize_reward
-        old_unit = scale.unit.clone()
-        # Before the first reward, the unit of 1 has no meaning to keep.
-        had_unit = self._is_pretrained or scale.moments.count > 0
-        scale.update(rewards, adopt)
-        if adopt and had_unit:
-            self._rescale_values(old_unit / scale.unit)
-
-    def _rescale_values(self, factor: Tensor) -> None:
-        self.critic.rescale(factor)
-        self.target_critic.network.rescale(factor)
-
-    def _scale_speed(self) -> float:
-        """Any speed in the warm-up, and then that of the weights."""
-        config = self.config
-        if not self.updates:
-            return 0.0 if self._is_pretrained else math.inf
-        schedule = config.lr, config.final_lr, self.steps, config.anneal_steps
-        steps = config.num_envs * config.rollout_steps
-        return config.replay_ratio * steps * interpolate(*schedule)
-
-    def _batches(self, count: int) -> Iterator[Transitions]:
-        config, buffer = self.config, self.buffer
-        draw = config.batch_size, config.gamma, config.n_step
-        if type(buffer) is ReplayBuffer and not self._auxiliary:
-            # No update can change the next draw, so they are made together.
-            return buffer._sample_many(count, *draw)
-        keywords: dict[str, Any] = {}
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            schedule = config.priority_beta, 1, self.steps, config.beta_steps
-            keywords["beta"] = interpolate(*schedule)
-        return (buffer.sample(*draw, **keywords) for _ in range(count))
-
-    def _replay(self, batch: Transitions) -> Log:
-        """Learn from one batch."""
-        config, buffer = self.config, self.buffer
-        if not self.updates:  # the warm-up has changed the normalisers
-            self._sync_targets()
-        if config.shift or config.intensity:
-            batch = self._augmented(batch)
-        rewards = batch.reward / self.reward_scale.unit
-        errors, log = self._update(replace(batch, reward=rewards))
-        self.updates += 1
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            sizes = errors.detach().abs().view(-1, config.batch_size).mean(0)
-            buffer.update_priorities(batch.index, sizes)
-        return log
-
-    def _augmented(self, batch: Transitions) -> Transitions:
-        config, space = self.config, self.observation_space
-        obs, next_obs = (
-            augment(
-                x, space, config.shift, config.intensity, self._training_rng
-            )
-            for x in (batch.obs, batch.next_obs)
+    def new_target(self, online: nn.Module) -> TargetNetwork:
+        """A target network for ``online``, which follows the settings."""
+        config, encoder = self.config, getattr(online, "encoder", None)
+        own_rate = None if encoder is None else config.encoder_tau or None
+        return TargetNetwork(
+            online,
+            config.tau,
+            config.target_interval,
+            encoder=encoder,
+            encoder_tau=own_rate,
         )
-        return replace(batch, obs=obs, next_obs=next_obs)
+
+    def random_actions(self, obs: Tree, mask: Tensor | None) -> Tensor:
+        """What ``collect`` plays in the first ``learning_starts`` steps."""
+        space, count = self.action_space, self.config.num_envs
+        if not isinstance(space, spaces.Discrete | spaces.Box):
+            raise ValueError(f"define random_actions for the space {space}")
+        rng = self.training_rng
+        return uniform_actions(space, count, mask, rng, self.device)
+
+    def store(self, rollout: Rollout) -> None:
+        """Add a rollout to the buffer, and to the running statistics."""
+        self._update_reward_scale(rollout.reward)
+        self.update_normalizers(rollout.obs)
+        earned = self._updates_earned()
+        self.buffer.add(rollout)
+        self._updates_owed += self._updates_earned() - earned
+        if self._updates_at_store is None:
+            self._updates_at_store = self.updates
+
+    def sample_batches(self) -> Iterator[Transitions]:
+        """``replay_ratio`` batches for each new step after the warm-up.
+
+        Their rewards are in units of ``reward_scale.unit``.
+        """
+        if self._updates_at_store is None:
+            raise RuntimeError("call self.store(rollout) before sampling")
+        config = self.config
+        for batch in self._draws(self._updates_owed):
+            if not self.updates:  # the warm-up has changed the normalisers
+                for target in self._target_networks():
+                    target.sync()
+            if config.shift or config.intensity:
+                batch = self._augmented(batch)
+            yield replace(batch, reward=batch.reward / self.reward_scale.unit)
+            self.updates += 1
+            self._updates_owed -= 1
+            self._update_priorities(batch)
+
+    def report_critic(
+        self, values: Tensor, errors: Tensor, loss: Tensor
+    ) -> None:
+        """Log ``mean_q`` and ``q_loss`` for the batch being learned from.
+
+        With prioritised replay, its TD ``errors`` become its priorities.
+        """
+        self._td_errors = errors.detach()
+        mean_q = self.reward_scale.unit * values.detach().mean()
+        self.log(q_loss=loss, mean_q=mean_q)
+
+    def rescale_values(self, factor: Tensor) -> None:
+        """Multiply each critic's outputs, since the unit has changed."""
+        for critic in self._critics():
+            critic.rescale(factor)
+
+    def step_size(self) -> float:
+        config = self.config
+        steps = config.num_envs * config.rollout_steps
+        return config.replay_ratio * steps * config.lr_schedule(self.steps)
 
     def save(self, path: PathLike, replay: bool | None = None) -> None:
         """Write a checkpoint that :func:`rlbook.load` opens.
@@ -234,33 +240,109 @@ class OffPolicyAgent(Agent):
         # Rounded first, since 0.29 × 100 falls just short of 29.
         return math.floor(round(self.config.replay_ratio * steps, 6))
 
-    def _anneal(self) -> float:
+    def _after_build(self) -> None:
+        super()._after_build()
         config = self.config
-        schedule = config.lr, config.final_lr, self.steps, config.anneal_steps
-        for optimizer in self._annealed:
-            lr = anneal(optimizer, *schedule)
-        return lr
+        self.reward_scale = RewardScale().to(self.device)
+        self._keeps_replay = config.save_replay
+        if config.shift or config.intensity:
+            check_augmentation(self.observation_space, config.shift)
+        is_default = type(self).rescale_values is OffPolicyAgent.rescale_values
+        if config.normalize_reward and is_default and not self._critics():
+            raise TypeError(
+                "normalize_reward needs a critic that can be rescaled: use a "
+                "QNetwork or a QEnsemble, give yours a method rescale(factor) "
+                "that multiplies its outputs, or set normalize_reward=False"
+            )
 
-    def _sync_targets(self) -> None:
-        for part in vars(self).values():
-            if isinstance(part, TargetNetwork):
-                part.sync()
+    def _target_networks(self) -> list[TargetNetwork]:
+        return [x for x in vars(self).values() if isinstance(x, TargetNetwork)]
 
-    def _new_encoder(self) -> Any:
-        config = self.config
-        return self._encoder_maker(
-            self.observation_space,
-            config.normalize_obs,
-            float_images=config.float_images,
+    def _critics(self) -> list[Any]:
+        """Every module that has ``rescale``, target networks included."""
+        found, waiting = {}, list(self._networks())
+        while waiting:
+            if hasattr(module := waiting.pop(), "rescale"):
+                found[id(module)] = module
+            else:
+                waiting += module.children()
+        return list(found.values())
+
+    def _training_policy(self) -> Policy:
+        warm_up, stored = self.config.learning_starts, self.buffer.added
+        if self.steps and warm_up and not stored:
+            warnings.warn(
+                "the checkpoint held no replay, so nothing is learned for the "
+                f"next {warm_up:,} steps",
+                stacklevel=1,
+            )
+        if stored < warm_up and not self.updates:
+            return self.random_actions
+        return super()._training_policy()
+
+    def _logged_values(self, returned: Log | None) -> dict[str, Any]:
+        if self._updates_at_store is None:
+            raise RuntimeError("iterate must call self.store(rollout)")
+        return {
+            "updates": self.updates - self._updates_at_store,
+            "lr": self.config.lr_schedule(self.steps),
+        } | super()._logged_values(returned)
+
+    def _begin_iteration(self) -> None:
+        self._updates_at_store = None
+        super()._begin_iteration()
+
+    def _abandon_iteration(self) -> None:
+        if self._updates_at_store is not None:  # stored steps are not lost
+            updates = self.updates - self._updates_at_store
+            self._end_iteration({"updates": updates})
+        super()._abandon_iteration()
+
+    def _update_reward_scale(self, rewards: Tensor) -> None:
+        """Change the critics' unit, and keep their values in reward units."""
+        scale, adopt = self.reward_scale, self.config.normalize_reward
+        old_unit = scale.unit.clone()
+        # Before the first reward, the unit of 1 has no meaning to keep.
+        had_unit = self._is_pretrained or scale.moments.count > 0
+        scale.update(rewards, adopt)
+        if adopt and had_unit:
+            self.rescale_values(old_unit / scale.unit)
+
+    def _scale_speed(self) -> float:
+        """Any speed in the warm-up, and then that of the weights."""
+        if not self.updates:
+            return 0.0 if self._is_pretrained else math.inf
+        return self.step_size()
+
+    def _draws(self, count: int) -> Iterator[Transitions]:
+        config, buffer = self.config, self.buffer
+        draw = config.batch_size, config.gamma, config.n_step
+        if type(buffer) is ReplayBuffer and not self._add_on:
+            # No update can change the next draw, so they are made together.
+            return buffer.sample_many(count, *draw)
+        keywords: dict[str, Any] = {}
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            beta = LinearSchedule(config.priority_beta, 1, config.beta_steps)
+            keywords["beta"] = beta(self.steps)
+        return (buffer.sample(*draw, **keywords) for _ in range(count))
+
+    def _update_priorities(self, batch: Transitions) -> None:
+        errors, self._td_errors = self._td_errors, None
+        if isinstance(self.buffer, PrioritizedReplayBuffer):
+            if errors is None:
+                raise RuntimeError(
+                    "prioritized=True needs each batch's TD errors; call "
+                    "self.report_critic in the update"
+                )
+            sizes = errors.abs().view(-1, len(batch.index)).mean(0)
+            self.buffer.update_priorities(batch.index, sizes)
+
+    def _augmented(self, batch: Transitions) -> Transitions:
+        config, space = self.config, self.observation_space
+        obs, next_obs = (
+            augment(
+                x, space, config.shift, config.intensity, self.training_rng
+            )
+            for x in (batch.obs, batch.next_obs)
         )
-
-    def _new_target(self, online: nn.Module) -> TargetNetwork:
-        config, encoder = self.config, getattr(online, "encoder", None)
-        own_rate = None if encoder is None else config.encoder_tau or None
-        return TargetNetwork(
-            online,
-            config.tau,
-            config.target_interval,
-            encoder=encoder,
-            encoder_tau=own_rate,
-        )
+        return replace(batch, obs=obs, next_obs=next_obs)

@@ -1,10 +1,10 @@
-"""The plumbing of fine-tuning a sequence model. No algorithm lives here."""
+"""What every way of fine-tuning a sequence model shares."""
 
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,31 +14,29 @@ from torch import Tensor, nn
 from rlbook.core.checks import NonFiniteError, whole_number
 from rlbook.core.files import PathLike
 from rlbook.core.limits import check_limit
+from rlbook.core.seeds import stream
 from rlbook.core.spaces import to_tensors
 from rlbook.data import Sequences, sample_sequences
-from rlbook.data.sequences import checked_tokens
+from rlbook.data.tokens import checked_tokens
 from rlbook.equations import categorical_kl, masked_mean
 from rlbook.networks import Categorical, count_parameters
-from rlbook.networks.sequences import (
+from rlbook.networks.language import (
     check_causal,
     evaluating,
     flatten_rnn_weights,
     next_token_logits,
 )
-from rlbook.training.checkpoint import (
-    names_not_saved,
-    part_states,
-    read_checkpoint,
-    restore_parts,
-    write_checkpoint,
-)
-from rlbook.training.config import Settings, setting
+from rlbook.training.checkpoints.files import read_checkpoint
+from rlbook.training.checks.sizes import check_tuner_size
+from rlbook.training.config import LearnerConfig, setting
 from rlbook.training.devices import resolve_device
-from rlbook.training.history import History
-from rlbook.training.learner import Learner, algorithm_name, stream
-from rlbook.training.process import seeded_torch, torch_threads
-from rlbook.training.safe_rate import TRIAL_SEQUENCES, safe_learning_rate
-from rlbook.training.sizes import check_tuner_size
+from rlbook.training.learner import Learner, algorithm_name
+from rlbook.training.optimizer import LinearSchedule
+from rlbook.training.runtime import seeded_torch, torch_threads
+from rlbook.training.safe_learning_rate import (
+    TRIAL_SEQUENCES,
+    safe_learning_rate,
+)
 
 Tokens = list[int]
 Reward = Callable[[list[Tokens], list[Tokens]], Any]
@@ -46,7 +44,7 @@ _LARGE_MODEL = 1_000_000  # parameters from which "auto" takes a GPU
 
 
 @dataclass(frozen=True, kw_only=True)
-class TunerConfig(Settings):
+class TunerConfig(LearnerConfig):
     """The settings that every way of fine-tuning has."""
 
     end_token: int = setting(
@@ -73,7 +71,11 @@ class TunerConfig(Settings):
     max_grad_norm: float = setting(
         1.0, "longer gradients are scaled down to this; 0 clips none"
     )
-    threads: int = setting(1, "CPU threads for torch while training", low=1)
+
+    @property
+    def lr_schedule(self) -> LinearSchedule:
+        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
+        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
 
 
 class Tuner(Learner):
@@ -93,6 +95,7 @@ class Tuner(Learner):
     Attributes:
         model: the model that is trained.
         prior: the frozen copy.
+        vocabulary: the number of tokens.
         config: the settings, frozen.
         steps: sequences learned from so far.
         history: one row for each iteration so far.
@@ -100,10 +103,8 @@ class Tuner(Learner):
 
     config_class: ClassVar[type[TunerConfig]]
     # A reward may be a module too, but is not ours to save or change.
-    _not_saved: ClassVar[tuple[str, ...]] = (
-        *("config", "seed", "device", "steps", "history"),
-        *("_prompts", "_reward"),
-    )
+    not_saved = "_prompts", "_reward"
+    _step_name = "sequences"
 
     def __init__(
         self,
@@ -116,7 +117,8 @@ class Tuner(Learner):
     ):
         if "end_token" not in settings:
             settings |= _own_end_token(prior)
-        config = self.config = self.config_class.from_keywords(settings)
+        config = self.config_class.from_keywords(settings)
+        super().__init__(config, seed)
         if not (isinstance(prior, nn.Module) and count_parameters(prior)):
             raise TypeError(
                 "prior must be a torch module, with weights that have "
@@ -124,36 +126,30 @@ class Tuner(Learner):
             )
         if not callable(reward):
             raise TypeError("reward must be a function (prompts, completions)")
-        self._reward, self.seed = reward, whole_number("seed", seed)
+        self._reward = reward
         weights = count_parameters(prior)
         self.device = resolve_device(device, weights >= _LARGE_MODEL)
         # In half precision, Adam's small steps would be rounded away.
         model = evaluating(copy.deepcopy(prior)).float()
-        self._vocabulary, place = _try_one_token(model, self.device)
-        self._prompts = _checked_prompts(prompts, config, self._vocabulary)
+        self.vocabulary, place = _try_one_token(model, self.device)
+        self._prompts = _checked_prompts(prompts, config, self.vocabulary)
         prompt = max(map(len, self._prompts))
         check_limit("threads", config.threads)
-        check_tuner_size(config, weights, self._vocabulary, prompt)
+        check_tuner_size(config, weights, self.vocabulary, prompt)
         with seeded_torch(self.seed):
             check_causal(model, prompt + config.max_tokens - 1, place)
         self.model = model.to(self.device)
         self.prior = copy.deepcopy(self.model).requires_grad_(False)
         flatten_rnn_weights(self.prior)
-        self.steps, self.history = 0, History()
-        self._training_rng = stream(self.seed, "training")
         self._sampling_rng = stream(self.seed, "acting")
         with torch_threads(config.threads), seeded_torch(self.seed):
             if "lr" not in settings:
                 self.config = replace(config, lr=self._safe_lr())
-            self._build()
+            self.build()
 
     @abstractmethod
-    def _build(self) -> None:
+    def build(self) -> None:
         """Make the optimiser, and any further network."""
-
-    @abstractmethod
-    def _iterate(self) -> Mapping[str, Tensor | float]:
-        """Sample, score and update once; return what to log."""
 
     def sample(
         self, count: int, prompt: Tokens | None = None, seed: int | None = None
@@ -161,7 +157,7 @@ class Tuner(Learner):
         """Completions of ``prompt``, or of the tuner's own prompts in turn."""
         own = self._prompts
         if prompt is not None:
-            own = [checked_tokens("prompt", prompt, self._vocabulary)]
+            own = [checked_tokens("prompt", prompt, self.vocabulary)]
         prompts = [
             own[i % len(own)] for i in range(whole_number("count", count, 1))
         ]
@@ -169,21 +165,6 @@ class Tuner(Learner):
         if seed is not None:
             rng = stream(whole_number("seed", seed), "acting")
         return self._generate(prompts, rng).completions(self.config.end_token)
-
-    def save(self, path: PathLike) -> None:
-        """Write a checkpoint that ``load`` opens."""
-        contents = {
-            "algorithm": algorithm_name(type(self)),
-            "env_id": None,
-            "spaces": {},
-            "prompts": self._prompts,
-            "seed": self.seed,
-            "config": asdict(self.config),
-            "steps": self.steps,
-            "history": list(self.history),
-            "parts": part_states(vars(self), names_not_saved(self)),
-        }
-        write_checkpoint(path, contents)
 
     @classmethod
     def load(
@@ -203,12 +184,11 @@ class Tuner(Learner):
         try:
             arguments = prior, reward, saved["prompts"], saved["seed"], device
             tuner = cls(*arguments, **saved["config"])
-            restore_parts(vars(tuner), saved["parts"], names_not_saved(tuner))
+            tuner._restore(saved)
         except (LookupError, RuntimeError, ValueError) as error:
             raise ValueError(
                 f"{path} is damaged, or holds a model of another architecture"
             ) from error
-        tuner.steps, tuner.history = saved["steps"], History(saved["history"])
         return tuner
 
     def __repr__(self) -> str:
@@ -229,9 +209,9 @@ class Tuner(Learner):
             config.epochs * minibatches,
         )
 
-    def _collect(self, group_size: int = 1) -> tuple[Sequences, Tensor]:
+    def collect(self, group_size: int = 1) -> tuple[Sequences, Tensor]:
         """Sequences and their scores; each prompt comes in a group."""
-        rng, groups = self._training_rng, self.config.sequences // group_size
+        rng, groups = self.training_rng, self.config.sequences // group_size
         picks = rng.integers(len(self._prompts), size=groups).repeat(
             group_size
         )
@@ -254,7 +234,10 @@ class Tuner(Learner):
             raise NonFiniteError(
                 f"the reward of sequence {row} is {scores[row]}"
             )
-        return batch, to_tensors(scores, self.device)
+        lengths = batch.mask.sum(1).float()
+        rewards = to_tensors(scores, self.device)
+        self.log(episode_return=rewards.mean(), episode_length=lengths.mean())
+        return batch, rewards
 
     def _generate(self, prompts: list[Tokens], rng: Any) -> Sequences:
         def last_logits(tokens: Tensor) -> Tensor:
@@ -267,18 +250,17 @@ class Tuner(Learner):
             last_logits, prompts, *limits, rng, self.device
         )
 
-    def _logits(self, model: nn.Module, batch: Sequences) -> Tensor:
+    def logits(self, model: nn.Module, batch: Sequences) -> Tensor:
+        """The logits for each token of ``batch``, ``[B, L, vocabulary]``."""
         return next_token_logits(model, batch.tokens[:, :-1])
 
     @torch.no_grad()
-    def _inspect(
-        self, batch: Sequences, scores: Tensor
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """log π and log(π / π₀) of each token, and what to log."""
+    def compare_with_prior(self, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """log π and log(π / π₀) of each token. Logs the KL and the entropy."""
         columns = []
         for piece in batch.split(self.config.batch_size):
-            logits = self._logits(self.model, piece)
-            prior_logits = self._logits(self.prior, piece)
+            logits = self.logits(self.model, piece)
+            prior_logits = self.logits(self.prior, piece)
             columns.append(
                 (
                     piece.log_probs(logits),
@@ -288,40 +270,30 @@ class Tuner(Learner):
                 )
             )
         ours, priors, kl, entropy = map(torch.cat, zip(*columns, strict=True))
-        log = {
-            "episode_return": scores.mean(),
-            "episode_length": batch.mask.sum(1).float().mean(),
-            "prior_kl": torch.where(batch.mask, kl, 0.0).sum(1).mean(),
-            "entropy": masked_mean(entropy, batch.mask),
-        }
-        return ours, ours - priors, log
+        self.log(
+            prior_kl=torch.where(batch.mask, kl, 0.0).sum(1).mean(),
+            entropy=masked_mean(entropy, batch.mask),
+        )
+        return ours, ours - priors
 
-    def _minibatches(
-        self, batch: Sequences, *columns: Tensor
-    ) -> Iterator[Any]:
+    def minibatches(self, batch: Sequences, *columns: Tensor) -> Iterator[Any]:
         """Every epoch's shuffled rows of ``batch``, and of each column."""
         count = len(batch.mask)
         pieces = math.ceil(count / self.config.batch_size)
         for _ in range(self.config.epochs):
             order = to_tensors(
-                self._training_rng.permutation(count), self.device
+                self.training_rng.permutation(count), self.device
             )
             for rows in order.tensor_split(pieces):
                 part = Sequences(batch.tokens[rows], batch.mask[rows])
                 yield part, *(column[rows] for column in columns)
 
-    def _logged_iteration(self) -> dict[str, float]:
-        try:
-            with torch.enable_grad():
-                logged = {k: float(v) for k, v in self._iterate().items()}
-        except NonFiniteError as error:
-            where = f"training stopped after {self.steps:,} sequences"
-            raise NonFiniteError(f"{where}: {error}") from None
+    def _checkpoint(self) -> dict[str, Any]:
+        return super()._checkpoint() | {"prompts": self._prompts}
+
+    def _progress(self) -> dict[str, float]:
         count = self.config.sequences
-        row = {"steps": self.steps + count, "episodes": count, **logged}
-        self.history.append(row)
-        self.steps += count
-        return row
+        return {"steps": self.steps + count, "episodes": count}
 
 
 @torch.no_grad()

@@ -22,7 +22,8 @@ from tests.support.envs import Counter
 def test_the_settings_choose_the_targets(keywords, expected):
     settings = {"gamma": 0.5, "rollout_steps": 4, **keywords}
     agent = quick("A2C", partial(Counter, 9), **settings)
-    _, targets = agent._estimate(agent._collect())  # the critic starts at 0
+    # The critic starts at 0.
+    targets = agent.estimate(agent.collect()).extras["target"]
     assert targets[:, 0].tolist() == expected
 
 
@@ -30,14 +31,14 @@ def test_the_gradient_is_clipped_to_the_limit_and_keeps_its_direction():
     free, clipped = (
         quick("A2C", "CartPole-v1", max_grad_norm=limit) for limit in (0, 0.01)
     )
-    rollout = free._collect()
-    logs = [
-        agent._compute_gradient(rollout, *agent._estimate(rollout))
-        for agent in (free, clipped)
+    rollout = free.collect()
+    norms = [
+        x.descend(x.network_optimizer, x.loss(x.estimate(rollout)))
+        for x in (free, clipped)
     ]
     norm = gradient(free).norm()
     assert norm > 0.1
-    assert [log["grad_norm"] for log in logs] == [pytest.approx(norm)] * 2
+    assert norms == [pytest.approx(norm)] * 2
     assert torch.allclose(gradient(clipped), 0.01 * gradient(free) / norm)
 
 

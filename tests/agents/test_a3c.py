@@ -15,8 +15,9 @@ import pytest
 import torch
 
 import rlbook
-from rlbook.training import workers
-from rlbook.training.shared import AdamState, SharedModel
+from rlbook.agents.parallel import worker_processes as workers
+from rlbook.agents.parallel.shared_weights import SharedModel
+from rlbook.training import Adam
 from tests.support.agents import (
     TASKS,
     gradient,
@@ -33,17 +34,17 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("env", TASKS.values())
 def test_one_workers_gradient_is_that_of_a2c(env, recurrent):
     a2c, a3c = (quick(n, env, recurrent=recurrent) for n in ("A2C", "A3C"))
-    shared = SharedModel(a3c.network, a3c._adam_state, 1)
+    shared = SharedModel(a3c.network, a3c.network_optimizer, 1)
     for _ in range(3):  # gradients that piled up would show from the second
-        rollout = a2c._collect()
-        a2c._collect = a3c._collect = lambda rollout=rollout: rollout
-        a2c._iterate()
-        a3c._work(shared, 0)
+        rollout = a2c.collect()
+        a2c.collect = a3c.collect = lambda rollout=rollout: rollout
+        a2c.iterate()
+        a3c.work(shared)
         assert gradient(a2c).norm() > 0
         assert torch.equal(gradient(a2c), gradient(a3c))
         a3c.network.encoder.update(rollout.obs)
-        shared.exchange(a3c.network, a3c._adam_state)
-        del a2c._collect
+        shared.exchange(a3c.network, a3c.network_optimizer)
+        del a2c.collect
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
@@ -60,7 +61,7 @@ def test_one_worker_process_repeats_a2cs_run(env, recurrent):
 def test_workers_share_one_adam():
     owner = quick("A3C", "CartPole-v1").network
     first, second, reference = (copy.deepcopy(owner) for _ in "abc")
-    state = AdamState(owner)
+    state = Adam(owner, 0.1)
     shared, adam = (
         SharedModel(owner, state, 2),
         torch.optim.Adam(reference.parameters(), 0.1),
@@ -69,12 +70,14 @@ def test_workers_share_one_adam():
         network = (first, second)[worker]
         for weight in (*network.parameters(), *reference.parameters()):
             weight.grad = torch.full_like(weight, slope)
-        shared.apply_gradient(network, 0.1, worker)
+        shared.worker = worker
+        shared.apply_gradient(network)
         adam.step()
     shared.exchange(owner, state)
     pairs = zip(owner.parameters(), reference.parameters(), strict=True)
     assert all(torch.allclose(*pair, atol=1e-6) for pair in pairs)
-    assert shared.version() == state.steps.max() == state.steps.min() == 3
+    assert shared.version() == 3
+    assert {x["step"].item() for x in state.state.values()} == {3}
 
 
 def test_several_workers_keep_exact_books():

@@ -7,9 +7,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rlbook
-from rlbook.cli.commands import ALGORITHMS
-from rlbook.diagnostics.ladder import ladder
-from rlbook.envs.probes import GAMMA, PROBES
+from rlbook.cli.algorithms import ALGORITHMS
+from rlbook.diagnostics.probes.catalogue import GAMMA, PROBES, probe_sequence
 from tests.support.agents import (
     AGENTS,
     PROBE_STEPS,
@@ -73,7 +72,7 @@ def test_probes_at_the_defaults(name, actions, probe):
 @pytest.mark.no_variants
 def test_it_climbs_the_rest_of_the_ladder(name, actions):
     continuous, known = actions == "continuous", {p.name for p in PROBES}
-    rungs = ladder(GAMMA, continuous, memory=False)
+    rungs = probe_sequence(GAMMA, continuous, memory=False)
     report = rlbook.diagnose(
         maker(name),
         continuous=continuous,

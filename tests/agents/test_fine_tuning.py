@@ -122,8 +122,8 @@ def test_more_padding_changes_no_loss(kind, prior):
     tuner = kind(prior, ones, entropy_coef=0.1)
     columns = torch.rand(3, *ALL.mask.shape)
     padded = Sequences(*(nn.functional.pad(part, (0, 2)) for part in ALL))
-    longer = tuner._loss(padded, *nn.functional.pad(columns, (0, 2), value=3))
-    assert longer.item() == pytest.approx(tuner._loss(ALL, *columns).item())
+    longer = tuner.loss(padded, *nn.functional.pad(columns, (0, 2), value=3))
+    assert longer.item() == pytest.approx(tuner.loss(ALL, *columns).item())
 
 
 @both

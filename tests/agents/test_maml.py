@@ -39,6 +39,10 @@ def quick(env=NAVIGATION, iterations=0, **keywords):
     return maml
 
 
+def play(maml, tasks, thetas, rng):
+    return maml.estimate(maml.play(tasks, thetas, rng), thetas)
+
+
 def in_float64(batch):
     names = "features", "action", "log_prob", "advantage"
     parts = {name: getattr(batch, name) for name in names}
@@ -59,10 +63,10 @@ def meta_problem(family, **keywords):
     theta = parameter_vector(maml.policy).double()
     tasks, thetas, batches = maml.sample_tasks(3), theta.expand(3, -1), []
     for _ in range(maml.config.inner_steps):
-        batches.append(in_float64(maml._play(tasks, thetas.float(), rng)))
-        thetas = maml._inner_step(thetas, batches[-1], 0.3)
-    exam = in_float64(maml._play(tasks, thetas.float(), rng))
-    return theta, maml._meta_objective(batches, exam, thetas)
+        batches.append(in_float64(play(maml, tasks, thetas.float(), rng)))
+        thetas = maml.inner_step(thetas, batches[-1], 0.3)
+    outer = in_float64(play(maml, tasks, thetas.float(), rng))
+    return theta, maml.meta_objective(batches, outer, thetas)
 
 
 def finite_differences(function, theta):
@@ -105,8 +109,8 @@ def test_the_fisher_product_through_adaptation(family):
 def test_a_batched_step_is_each_tasks_own(family):
     maml, rng = quick(family), np.random.default_rng(0)
     theta = parameter_vector(maml.policy)
-    batch = maml._play(maml.sample_tasks(3), theta.expand(3, -1), rng)
-    together = maml._inner_step(theta.expand(3, -1), batch, 0.1)
+    batch = play(maml, maml.sample_tasks(3), theta.expand(3, -1), rng)
+    together = maml.inner_step(theta.expand(3, -1), batch, 0.1)
     for k, alive in enumerate(batch.alive):
         start = theta.clone().requires_grad_()
         mask = None if batch.mask is None else batch.mask[k][alive]
@@ -121,12 +125,12 @@ def test_a_batched_step_is_each_tasks_own(family):
 def test_episodes_are_whole_and_padding_counts_for_nothing():
     maml = quick(Countdown, rollout_steps=4, gamma=1)
     thetas = parameter_vector(maml.policy).expand(3, -1)
-    batch = maml._play([1, 3, 5], thetas, np.random.default_rng(0))
+    batch = play(maml, [1, 3, 5], thetas, np.random.default_rng(0))
     assert batch.returns.tolist() == [[1] * 4, [3] * 4, [4] * 4]
     assert batch.lengths.tolist() == batch.returns.tolist()
     assert batch.mean(batch.features[..., 0]).tolist() == [1, 2, 3.5]
     assert len(batch.obs) == 4 * (1 + 3 + 4)
-    short = maml._play([1, 2, 1], thetas, np.random.default_rng(0))
+    short = play(maml, [1, 2, 1], thetas, np.random.default_rng(0))
     assert short.alive.shape == (3, 2 * 4)
 
 
@@ -143,22 +147,22 @@ def test_a_constant_reward_changes_nothing(length):
 @pytest.mark.parametrize("first_order", [False, True])
 def test_no_step_exceeds_the_limit(family, first_order):
     maml = quick(family, first_order=first_order, max_kl=0.05, inner_lr=0.5)
-    play, batches = maml._play, []
+    estimate, batches = maml.estimate, []
 
-    def watched(tasks, thetas, rng):
-        batches.append((thetas, play(tasks, thetas, rng)))
+    def watched(rollout, thetas):
+        batches.append((thetas, estimate(rollout, thetas)))
         return batches[-1][1]
 
-    maml._play = watched
+    maml.estimate = watched
     for _ in range(6):
         row = maml.learn(1, progress=False)[-1]
-        (_, lesson), (before, exam) = batches[-2:]
+        (_, inner), (before, outer) = batches[-2:]
         start = parameter_vector(maml.policy).expand(3, -1)
         old, new = (
-            call_with(maml.policy, thetas, exam.features, exam.mask)
-            for thetas in (before, maml._inner_step(start, lesson, 0.5))
+            call_with(maml.policy, thetas, outer.features, outer.mask)
+            for thetas in (before, maml.inner_step(start, inner, 0.5))
         )
-        kls = exam.mean(policy_kl(old, new))
+        kls = outer.mean(policy_kl(old, new))
         logged = [row[f"kl_after_{k}"] for k in range(3)]
         assert kls.tolist() == pytest.approx(logged, abs=1e-6)
         assert kls.mean() <= 0.05 and row["loss_after"] <= row["loss_before"]
@@ -212,7 +216,7 @@ def test_adapting_leaves_the_original_as_it_was():
 def test_a_wide_observation_does_not_swallow_the_advantages(size):
     maml = quick(lambda: OneTask(AnySpaces(spaces.Box(0, 1, (size,)), MIXED)))
     thetas = parameter_vector(maml.policy).expand(3, -1)
-    batch = maml._play([None] * 3, thetas, np.random.default_rng(0))
+    batch = play(maml, [None] * 3, thetas, np.random.default_rng(0))
     assert batch.mean(batch.advantage**2).tolist() == pytest.approx([1] * 3)
 
 
@@ -257,7 +261,7 @@ def test_an_adapted_agent_is_evaluated_on_its_task():
 
 def test_later_steps_of_adaptation_shrink():
     maml, rates = quick(inner_steps=2, inner_lr=0.4), []
-    maml._inner_step = lambda thetas, batch, lr: rates.append(lr) or thetas
+    maml.inner_step = lambda thetas, batch, lr: rates.append(lr) or thetas
     maml.adapt([0, 0], steps=4)
     assert rates == pytest.approx([0.4, 0.4, 0.16, 0.064])
     maml.adaptation_returns([[0, 0]], steps=3, lr=1)

@@ -8,8 +8,8 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rlbook
+from rlbook.diagnostics.probes.catalogue import GAMMA, MEMORY_PROBES, PROBES
 from rlbook.envs import PreviousActionReward, TMaze
-from rlbook.envs.probes import GAMMA, MEMORY_PROBES, PROBES
 
 TASKS = {
     "discrete": (partial(TMaze, 1), {}),
@@ -37,7 +37,7 @@ def spied_rollout(agent):
     network = agent.network
 
     def policy(obs, mask, memory):
-        actions, extras = network.act(obs, mask, memory, agent._training_rng)
+        actions, extras = network.act(obs, mask, memory, agent.training_rng)
         distribution = network.policy(network._step(obs, memory)[0], mask)
         return actions, extras | {"log_prob": distribution.log_prob(actions)}
 
@@ -82,12 +82,13 @@ def test_gradients_reach_back_to_the_episodes_start_and_no_further():
 def test_act_and_value_follow_the_memory_of_training():
     make = partial(gym.make, "CartPole-v1", 4)
     agent = sensitive(make, num_envs=1, previous_probs=True, n_step=1, gamma=1)
-    rollout = agent._collect()
+    rollout = agent.collect()
     # A longer episode, as if seen before: no step here is then the last ever.
     agent._time_limit_memory._oldest += 1
     agent._restart_episodes()
-    rollout = agent._collect()
-    values, targets = (x.numpy() for x in agent._estimate(rollout))
+    rollout = agent.collect()
+    extras = agent.estimate(rollout).extras
+    values, targets = extras["old_value"].numpy(), extras["target"].numpy()
     for t, obs in enumerate(rollout.obs[:, 0].numpy()):
         if t % 4 == 0:
             agent.reset()
@@ -129,7 +130,7 @@ def settled(kind, probe):
     """At a constant learning rate the values would jitter about the answer."""
     agent = kind(probe.make, recurrent=True, gamma=GAMMA)
     for steps, lr in ((24_000, 2e-3), (12_000, 5e-4), (6_000, 1e-4)):
-        agent._optimizer.param_groups[0]["lr"] = lr
+        agent.network_optimizer.lr = lr
         agent.learn(steps, progress=False)
     return agent
 
@@ -152,16 +153,16 @@ def test_probes(probe):
 
 
 class NoResetInTraining(rlbook.A2C):
-    def _loss(self, rollout, *rest):
+    def loss(self, rollout, *rest):
         never = torch.zeros_like(rollout.terminated)
         unbroken = replace(rollout, terminated=never, truncated=never)
-        return super()._loss(unbroken, *rest)
+        return super().loss(unbroken, *rest)
 
 
 class BootstrapsFromBlank(rlbook.A2C):
-    def _estimate(self, rollout):
+    def estimate(self, rollout):
         wiped = rollout.next_memory * ~rollout.truncated[..., None]
-        return super()._estimate(replace(rollout, next_memory=wiped))
+        return super().estimate(replace(rollout, next_memory=wiped))
 
 
 @pytest.mark.long

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from torch import nn
 
 import rlbook
-from rlbook.data import ring
-from rlbook.envs.probes import GAMMA, PROBES
+from rlbook.data.replay import storage
+from rlbook.diagnostics.probes.catalogue import GAMMA, PROBES
 from rlbook.networks import parameter_vector
 from tests.support.agents import AGENTS, OFF_POLICY, TASKS, quick
 from tests.support.envs import AnySpaces, Counter
@@ -37,7 +37,7 @@ def test_updates_follow_the_replay_ratio(ratio, updates):
 
 def test_the_targets_interval_does_not_wait_for_an_iteration():
     agent = trained("DQN", 0, tau=1, target_interval=5, replay_ratio=0.75)
-    update, is_equal = agent._update, []
+    update, is_equal = agent.update, []
 
     def watched(batch):
         result = update(batch)
@@ -46,7 +46,7 @@ def test_the_targets_interval_does_not_wait_for_an_iteration():
         is_equal.append(all(torch.equal(*pair) for pair in pairs))
         return result
 
-    agent._update = watched
+    agent.update = watched
     agent.learn(32, progress=False)
     assert (np.flatnonzero(is_equal) + 1).tolist() == [5, 10, 15]
 
@@ -60,7 +60,7 @@ def test_only_a_checkpoint_with_replay_skips_the_warm_up(
     agent.save(tmp_path / "agent.pt", replay=replay)
     copy = rlbook.load(tmp_path / "agent.pt")
     assert (len(copy.buffer), copy.updates) == (64 * replay, 8)
-    copy._random_actions = None  # a trained agent refills with its own policy
+    copy.random_actions = None  # a trained agent refills with its own policy
     with nullcontext() if replay else pytest.warns(match="held no replay"):
         assert copy.learn(16, progress=False)[-1]["updates"] == updates
 
@@ -68,7 +68,7 @@ def test_only_a_checkpoint_with_replay_skips_the_warm_up(
 def test_a_small_machine_can_act_but_not_train(tmp_path, monkeypatch):
     agent = trained("DQN")
     agent.save(tmp_path / "agent.pt", replay=False)
-    monkeypatch.setattr(ring, "machine_memory", lambda: 1000)
+    monkeypatch.setattr(storage, "machine_memory", lambda: 1000)
     copy = rlbook.load(tmp_path / "agent.pt")
     assert copy.value(np.zeros(4)) == agent.value(np.zeros(4))
     with pytest.raises(ValueError, match="100,000 transitions needs at least"):
@@ -140,7 +140,7 @@ def test_an_illegal_action_is_never_in_a_target(double):
         nn.init.zeros_(network.layers[-1].weight)
         network.layers[-1].bias.data = torch.tensor(values)
     batch = agent.buffer.windows([0, 2, 4], gamma=0.5)
-    assert agent._targets(batch).tolist() == [1 + 10, 2 + 150, 3]
+    assert agent.targets(batch).tolist() == [1 + 10, 2 + 150, 3]
     assert (agent.value([0]), agent.value([0], mask=[0, 1, 1])) == (9, 8)
 
 
@@ -154,7 +154,7 @@ def test_double_dqn_lets_the_online_network_choose(double, value):
     for network, values in networks:
         nn.init.zeros_(network.layers[-1].weight)
         network.layers[-1].bias.data = torch.tensor(values)
-    assert agent._targets(agent.buffer.windows([0], gamma=1)) == 1 + value
+    assert agent.targets(agent.buffer.windows([0], gamma=1)) == 1 + value
 
 
 def test_epsilon_follows_the_steps_and_sets_the_share_of_random_actions():
@@ -173,19 +173,19 @@ def constant_critics(agent, values):
 
 def test_td3_takes_the_lowest_critic_and_delays_its_actor():
     agent = trained("TD3", num_critics=3, policy_delay=4)
-    steps = agent._actor_optimizer.state_dict()["state"][0]["step"]
+    steps = agent.actor_optimizer.state_dict()["state"][0]["step"]
     assert (agent.updates, steps, agent.target_critic.ticks) == (14, 3, 3)
     constant_critics(agent, [5.0, 2, 9])
     batch = agent.buffer.windows([0], gamma=1)
-    assert agent._targets(batch) == batch.reward + 2
+    assert agent.targets(batch) == batch.reward + 2
 
 
 def test_td3s_noise_differs_by_row_and_is_in_half_widths():
     env = partial(AnySpaces, spaces.Discrete(1), spaces.Box(0, 200, (1,)))
     agent, seen = trained("TD3", 16, env, target_noise=0.1), []
     agent.target_critic.register_forward_pre_hook(lambda _, x: seen.append(x))
-    agent._targets(agent.buffer.windows([0] * 2000))
-    actions = agent._to_env(seen[0][1].numpy())
+    agent.targets(agent.buffer.windows([0] * 2000))
+    actions = agent.to_env(seen[0][1].numpy())
     assert actions.std() == pytest.approx(10, rel=0.1)
 
 
@@ -193,9 +193,7 @@ def test_sac_takes_the_lowest_of_a_random_pair():
     agent = trained("SAC", num_critics=3, temperature=1e-30)
     constant_critics(agent, [1.0, 2, 3])
     batch = agent.buffer.windows([0], gamma=1)
-    lowest = [
-        (agent._targets(batch) - batch.reward).item() for _ in range(300)
-    ]
+    lowest = [(agent.targets(batch) - batch.reward).item() for _ in range(300)]
     assert set(np.round(lowest, 3)) == {1, 2}
     assert np.mean(lowest) == pytest.approx(4 / 3, abs=0.1)
 

@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 import rlbook
 from rlbook.agents import PPOPopulation
-from rlbook.data.device_collector import DeviceCollector
+from rlbook.data.collect.device_collector import DeviceCollector
 from rlbook.envs import TensorCartPole, TensorEnv
 from rlbook.teaching import StandIn
-from rlbook.training.optimization import backpropagate
+from rlbook.training.optimizer import backpropagate
 from tests.support.agents import quick, same_weights, tensors
 from tests.support.tensor_envs import Counter
 

@@ -37,12 +37,14 @@ def test_a_member_is_the_single_agent(task, settings):
     single.learn(150, progress=False)
     close = partial(torch.testing.assert_close, atol=2e-5, rtol=1e-3)
     close(tensors(member), tensors(single))
-    close(*(x._optimizer.state_dict()["state"] for x in (member, single)))
+    close(
+        *(x.network_optimizer.state_dict()["state"] for x in (member, single))
+    )
     with pytest.raises(AssertionError):
         close(tensors(member), first)
     for ours, theirs in zip(member.history, single.history, strict=True):
         assert ours == pytest.approx(theirs, 1e-3, 1e-4, nan_ok=True)
-    assert member._training_rng.random() == single._training_rng.random()
+    assert member.training_rng.random() == single.training_rng.random()
 
 
 def test_members_do_not_affect_each_other():
@@ -51,7 +53,7 @@ def test_members_do_not_affect_each_other():
         PPOPopulation(CARTPOLE, [7, 5, 8], **SMALL),
     )
     with torch.no_grad():
-        for weights in wild._stack.weights:
+        for weights in wild.stack.weights:
             weights[0] += 3  # a neighbour whose gradients are all clipped
     wild.learn(150, progress=False)
     assert same_weights(calm.member(5), wild.member(5))
@@ -87,10 +89,10 @@ def test_an_instance_serves_every_member():
 def test_a_member_that_goes_wrong_is_named_and_harms_none():
     population = PPOPopulation(CARTPOLE, [4, 9], **SMALL)
     with torch.no_grad():
-        population._stack.weights[-1][1] = 1e30
+        population.stack.weights[-1][1] = 1e30
     with pytest.raises(rlbook.NonFiniteError, match="for seed 9"):
         population.learn(1, progress=False)
-    assert all(x.isfinite().all() for x in population._stack.weights)
+    assert all(x.isfinite().all() for x in population.stack.weights)
     assert population.steps == 0
     with pytest.raises(rlbook.NonFiniteError, match="seed 4, at step 2"):
         trained([4, 9], Counter(3, spoil="reward"))

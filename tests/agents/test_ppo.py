@@ -8,8 +8,8 @@ import torch
 
 import rlbook
 from rlbook.agents import PenaltyPPO, VectorPPO
+from rlbook.diagnostics.probes.catalogue import GAMMA, MEMORY_PROBES, PROBES
 from rlbook.envs import RewardTerms
-from rlbook.envs.probes import GAMMA, MEMORY_PROBES, PROBES
 from rlbook.equations import policy_gradient_loss
 from rlbook.teaching import StandIn
 from tests.support.agents import QUICK, gradient, quick, same_weights
@@ -25,12 +25,12 @@ def history(kind=rlbook.PPO, steps=512, **settings):
 
 def test_the_first_step_follows_the_policy_gradient():
     agent = quick("PPO", "CartPole-v1", value_coef=0)
-    rollout = agent.estimate(agent._collect())
+    rollout = agent.estimate(agent.collect())
     loss, kl = agent.loss(rollout)
     loss.backward()
     ours = gradient(agent)
     agent.network.zero_grad(set_to_none=False)
-    log_probs = agent._evaluate(rollout)[0].log_prob(rollout.action)
+    log_probs = agent.network.along(rollout)[0].log_prob(rollout.action)
     policy_gradient_loss(log_probs, rollout.extras["advantage"]).backward()
     assert kl == 0 and ours.any()
     assert torch.allclose(ours, gradient(agent), atol=1e-6)
@@ -40,7 +40,7 @@ def test_a_lambda_of_one_gives_monte_carlo_returns():
     settings = {"gae_lambda": 1, "gamma": 0.5, "rollout_steps": 3}
     agent = quick("PPO", partial(Counter, 3), **settings)
     agent.learn(60, progress=False)  # so that the critic has opinions
-    targets = agent.estimate(agent._collect()).extras["target"]
+    targets = agent.estimate(agent.collect()).extras["target"]
     assert targets[:, 0].tolist() == pytest.approx([2.75, 3.5, 3])
 
 
@@ -57,12 +57,12 @@ def test_the_clip_and_early_stopping_each_hold_the_policy_back():
 
 def test_the_logged_kl_is_near_the_exact_one():
     agent = rlbook.PPO("CartPole-v1", normalize_obs=False, lr=0.003)
-    rollout = agent.estimate(agent._collect())
-    before = agent._evaluate(rollout)[0].logits
-    agent._update(rollout)
-    after = agent._evaluate(rollout)[0].logits
+    rollout = agent.estimate(agent.collect())
+    before = agent.network.along(rollout)[0].logits
+    agent.update(rollout)
+    after = agent.network.along(rollout)[0].logits
     exact = rlbook.equations.categorical_kl(before, after).mean().item()
-    assert agent._measure(rollout)["kl"] == pytest.approx(exact, rel=0.15)
+    assert agent.measure(rollout)["kl"] == pytest.approx(exact, rel=0.15)
 
 
 def test_the_entropy_bonus_keeps_the_policy_uncertain():
@@ -73,9 +73,9 @@ def test_the_entropy_bonus_keeps_the_policy_uncertain():
 def test_value_clipping_holds_the_critic_back():
     def movement(clip):
         agent = rlbook.PPO("CartPole-v1", value_clip=clip, lr=0.003, **SMALL)
-        rollout = agent.estimate(agent._collect())
-        agent._update(rollout)
-        return agent._evaluate(rollout)[1].abs().mean()
+        rollout = agent.estimate(agent.collect())
+        agent.update(rollout)
+        return agent.network.along(rollout)[1].abs().mean()
 
     assert movement(0.02) < movement(0) / 2
 
@@ -91,7 +91,7 @@ def test_annealing_follows_the_agents_steps():
     for _ in range(4):
         agent.learn(16, progress=False)
     assert agent.history["lr"] == pytest.approx([0.5, 0.3, 0.1, 0.1])
-    assert agent._optimizer.param_groups[0]["lr"] == pytest.approx(0.1)
+    assert agent.network_optimizer.lr == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("normalize", [True, False])
@@ -105,7 +105,7 @@ def test_normalised_rewards_have_no_units(normalize):
             normalize_reward=normalize,
             normalize_advantages=False,
         )
-        return agent.loss(agent.estimate(agent._collect()))[0].item()
+        return agent.loss(agent.estimate(agent.collect()))[0].item()
 
     assert (loss(1000) == pytest.approx(loss(1), rel=1e-4)) == normalize
 
@@ -220,7 +220,7 @@ def test_the_terms_advantages_add_up_to_the_usual_one(normalize):
     settings = QUICK | dict.fromkeys(names, normalize)
     plain = rlbook.PPO(in_terms, **settings)
     vector = VectorPPO(in_terms, terms=("fee", "pay"), **settings)
-    rollout = vector._collect()
+    rollout = vector.collect()
     ours = vector.estimate(rollout).extras["advantage"]
     theirs = plain.estimate(replace(rollout, extras={})).extras["advantage"]
     assert torch.allclose(ours, theirs, atol=1e-5)

@@ -44,7 +44,7 @@ def spied_rollout(agent):
     network = agent.network
 
     def policy(obs, mask, memory=None):
-        actions, extras = network.act(obs, mask, memory, agent._training_rng)
+        actions, extras = network.act(obs, mask, memory, agent.training_rng)
         features, _ = network.trunks[0].step(obs, network._split(memory)[0])
         acted = network.policy(features, mask).log_prob(actions)
         return actions, extras | {"acted": acted}
@@ -59,7 +59,7 @@ def largest_log_ratio(agent):
         parameter.data.normal_(0, 0.5, generator=stream)
     rollout, gaps = agent.estimate(spied_rollout(agent)), []
     for batch in minibatches(rollout, 8, np.random.default_rng(0)):
-        again = agent._evaluate(batch)[0].log_prob(batch.action)
+        again = agent.network.along(batch)[0].log_prob(batch.action)
         gaps += [again - batch.extras[k] for k in ("acted", "old_log_prob")]
     return torch.cat(gaps).abs().max()
 
@@ -226,7 +226,7 @@ def test_an_encoder_may_work_in_place():
     agent = quick(
         "PPO", "CartPole-v1", encoder=nn.ReLU(True), normalize_obs=False
     )
-    assert agent.estimate(agent._collect()).obs.min() < 0
+    assert agent.estimate(agent.collect()).obs.min() < 0
 
 
 @pytest.mark.parametrize("encoder", [None, Own])

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import nn
 
 import rlbook
-from rlbook.envs.probes import GAMMA, PROBES
+from rlbook.diagnostics.probes.catalogue import GAMMA, PROBES
 from rlbook.networks import Critic, ImageEncoder, ObservationEncoder
 from rlbook.networks.normalizer import RewardScale
 from tests.support.agents import maker, quick

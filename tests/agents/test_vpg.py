@@ -23,7 +23,7 @@ def test_the_defaults_solve_cartpole():
 
 def test_the_update_scores_the_sample_and_not_the_clipped_action():
     agent = quick("VPG", "Pendulum-v1", initial_std=5, rollout_steps=1000)
-    rollout = agent._collect()
+    rollout = agent.collect()
     assert rollout.action.abs().max() > 1
     policy = agent.policy(agent.encoder(rollout.obs))
     # Only for the policy's own samples is the mean log-density −entropy.

@@ -152,7 +152,7 @@ def test_stdim_is_a_line_up_at_each_place():
         labels = torch.arange(6).repeat(len(group))
         loss = cross_entropy(scores, labels).item()
         accuracy = (scores.argmax(1) == labels).float().mean()
-        assert log[f"{term}_loss"].item() == pytest.approx(loss, 1e-4)
+        assert log[f"{term}loss"].item() == pytest.approx(loss, 1e-4)
         assert log[f"{term}_accuracy"] == pytest.approx(accuracy)
         total += loss
     assert log["loss"].item() == pytest.approx(total, 1e-4)

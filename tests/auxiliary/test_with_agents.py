@@ -68,20 +68,19 @@ def test_it_trains_saves_and_loads(kind, name, ratio, tmp_path):
     method = replace(METHODS[name], update_ratio=ratio, detach=True)
     agent = trained(kind, method, 0)
     first = {
-        k: x.clone()
-        for k, x in agent._auxiliary.objective.state_dict().items()
+        k: x.clone() for k, x in agent._add_on.objective.state_dict().items()
     }
     last = agent.learn(48, progress=False)[-1]
     for column in ("aux_loss", "aux_grad_norm", "aux_updates"):
         assert 0 < last[column] < np.inf
     assert 0 <= last["aux_accuracy"] <= 1
-    for key, tensor in agent._auxiliary.objective.state_dict().items():
+    for key, tensor in agent._add_on.objective.state_dict().items():
         if not key.endswith(("divisor", "brightest")):  # the pixels' scale
             assert not torch.equal(tensor, first[key]), key
 
     agent.save(tmp_path / "agent.pt")
     twin = rlbook.load(tmp_path / "agent.pt", task(kind))
-    assert twin._auxiliary.method == method
+    assert twin._add_on.method == method
     agent._restart_episodes()
     assert agent.learn(32, progress=False) == twin.learn(32, progress=False)
     assert same_weights(agent, twin)
@@ -93,7 +92,7 @@ def check_placement(kind, name, ratio, device, path):
     trained(kind, method, 16, device=device, **extras).save(path)
     agent = rlbook.load(path, task(kind), device)
     assert agent.learn(16, progress=False)[-1]["aux_updates"]
-    places = {p.device.type for p in agent._auxiliary.objective.parameters()}
+    places = {p.device.type for p in agent._add_on.objective.parameters()}
     assert places == {torch.device(device).type}
     assert rlbook.load(path, task(kind), "cpu").steps == 16
 
@@ -176,20 +175,20 @@ def test_a_frozen_encoder_does_not_change_and_another_is_tuned(kind, tmp_path):
 def test_an_agent_hands_over_frames_of_one_episode(kind, settings, k):
     agent = trained(kind, Slope(k=k), 0, Clock, **settings)
     for _ in agent.iterations(160, progress=False):
-        times = agent._auxiliary.objective.seen.obs[..., 0, 0].long()
+        times = agent._add_on.objective.seen.obs[..., 0, 0].long()
         assert len(times) == k + 1
         assert (times.diff(dim=0) == 1).all()
 
 
 def test_the_agents_own_batch_is_reused(monkeypatch):
     agent, batches = trained("DQN", Slope()), []
-    update = agent._update
+    update = agent.update
     monkeypatch.setattr(
-        agent, "_update", lambda x: batches.append(x) or update(x)
+        agent, "update", lambda x: batches.append(x) or update(x)
     )
     agent.learn(16, progress=False)
     frames = torch.stack([batches[-1].obs, batches[-1].next_obs])
-    assert torch.equal(agent._auxiliary.objective.seen.obs, frames)
+    assert torch.equal(agent._add_on.objective.seen.obs, frames)
 
 
 def test_its_own_updates_follow_their_schedule():
@@ -204,9 +203,9 @@ def test_its_own_updates_follow_their_schedule():
 
 def test_an_off_policy_agent_shifts_both_observations(monkeypatch):
     agent, batches = trained("DQN", None, shift=1), []
-    update = agent._update
+    update = agent.update
     monkeypatch.setattr(
-        agent, "_update", lambda x: batches.append(x) or update(x)
+        agent, "update", lambda x: batches.append(x) or update(x)
     )
     agent.learn(16, progress=False)
     stored = agent.buffer.windows(batches[-1].index)

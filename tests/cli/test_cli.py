@@ -87,7 +87,7 @@ def test_resume_adds_steps_and_keeps_the_history(run, capsys):
 def test_an_interrupted_run_is_saved_and_resumes_to_its_plan(
     monkeypatch, capsys
 ):
-    iterate, on_disk = rlbook.VPG._iterate, []
+    iterate, on_disk = rlbook.VPG.iterate, []
 
     def interrupted(agent):
         on_disk.append(rlbook.load("run/checkpoint.pt").steps)
@@ -96,7 +96,7 @@ def test_an_interrupted_run_is_saved_and_resumes_to_its_plan(
         return iterate(agent)
 
     with monkeypatch.context() as patch:
-        patch.setattr(rlbook.VPG, "_iterate", interrupted)
+        patch.setattr(rlbook.VPG, "iterate", interrupted)
         flags = "--steps 64 --out run --save-every 0"
         assert main(f"{TRAIN} {flags}".split()) == 130
     assert on_disk == [0, 16, 32]
@@ -209,7 +209,7 @@ def test_every_released_run_folder_resumes(folder):
 def test_sigterm_saves_and_names_the_module_to_resume_with(
     monkeypatch, capsys
 ):
-    iterate = rlbook.VPG._iterate
+    iterate = rlbook.VPG.iterate
 
     def terminated(agent):
         signal.raise_signal(signal.SIGTERM)
@@ -219,7 +219,7 @@ def test_sigterm_saves_and_names_the_module_to_resume_with(
         TRAIN.replace("CartPole", "json:CartPole") + " --steps 32 --out run"
     )
     with monkeypatch.context() as patch:
-        patch.setattr(rlbook.VPG, "_iterate", terminated)
+        patch.setattr(rlbook.VPG, "iterate", terminated)
         assert main(command.split()) == 130
     assert logged_steps(Path("run")) == [16]
     advice = capsys.readouterr().err.partition("with: rlbook ")[2]

@@ -75,11 +75,11 @@ def test_a_second_writer_is_refused(second, monkeypatch, capsys):
     statuses = []
 
     def start_another(agent):
-        monkeypatch.setattr(rlbook.VPG, "_iterate", iterate)
+        monkeypatch.setattr(rlbook.VPG, "iterate", iterate)
         statuses.extend([main(second.split()), main(LOOK.split())])
 
-    iterate = rlbook.VPG._iterate
-    before_each(monkeypatch, "_iterate", start_another)
+    iterate = rlbook.VPG.iterate
+    before_each(monkeypatch, "iterate", start_another)
     assert main(["resume", "run", "--steps", "32"]) == 0
     assert statuses == [1, 0]
     assert "already training in run" in capsys.readouterr().err
@@ -92,7 +92,7 @@ def test_a_signal_saves_and_more_do_not_stop_the_save(number, monkeypatch):
         if agent.steps:
             signal.raise_signal(number)
 
-    before_each(monkeypatch, "_iterate", send)
+    before_each(monkeypatch, "iterate", send)
     before_each(monkeypatch, "save", send)
     before_each(monkeypatch, "save", send)
     assert main(TRAIN.split()) == 130
@@ -115,14 +115,14 @@ def test_a_second_ctrl_c_ends_an_iteration_that_hangs(monkeypatch):
         for _ in range(2 if agent.steps else 0):
             signal.raise_signal(signal.SIGINT)
 
-    before_each(monkeypatch, "_iterate", press_twice)
+    before_each(monkeypatch, "iterate", press_twice)
     assert main(TRAIN.split()) == 130
     assert saved_steps() == 16
 
 
 def test_an_ignored_signal_stays_ignored(monkeypatch):
     number = SIGNALS[-1]  # as nohup ignores SIGHUP
-    before_each(monkeypatch, "_iterate", lambda _: signal.raise_signal(number))
+    before_each(monkeypatch, "iterate", lambda _: signal.raise_signal(number))
     before = signal.signal(number, signal.SIG_IGN)
     status = main(TRAIN.split())
     signal.signal(number, before)
@@ -135,7 +135,7 @@ def test_a_closed_terminal_loses_nothing(monkeypatch):
             raise OSError(errno.EIO, "Input/output error")
 
     before_each(
-        monkeypatch, "_iterate", lambda _: signal.raise_signal(SIGNALS[-1])
+        monkeypatch, "iterate", lambda _: signal.raise_signal(SIGNALS[-1])
     )
     monkeypatch.setattr(sys, "stdout", Closed())
     monkeypatch.setattr(sys, "stderr", Closed())
@@ -156,7 +156,7 @@ def test_either_command_goes_on_after_a_kill_in_the_first_save(
         raise RuntimeError
 
     with monkeypatch.context() as patch:
-        before_each(patch, "_iterate", kill)
+        before_each(patch, "iterate", kill)
         assert main(TRAIN.split()) == 1
     Path("run").mkdir(exist_ok=True)
     left |= {f".{'0a' * 16}.partial": b"half", ".lock": b""}
@@ -181,7 +181,7 @@ def test_a_start_that_fails_leaves_no_folder(monkeypatch, capsys):
         assert main(command) == 1
     assert "config.json: the disk is full" in capsys.readouterr().err
     assert not Path("runs").exists()
-    before_each(monkeypatch, "_iterate", lambda _: 1 / 0)
+    before_each(monkeypatch, "iterate", lambda _: 1 / 0)
     assert main(command) == 1
     assert not Path("runs").exists()
 

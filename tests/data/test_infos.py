@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
-from rlbook.data.masks import checked_masks, gymnasium_mask
+from rlbook.data.collect.masks import checked_masks, gymnasium_mask
 from tests.support.envs import Counter, random_mask
 from tests.support.vectors import collected, vector
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
 import rlbook
-from rlbook.data.mask_sources import MaskReader
+from rlbook.data.collect.mask_sources import MaskReader
 from rlbook.envs import PreviousActionReward, Trial
 from rlbook.teaching.animation import record_episode
 from tests.support.agents import quick

@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import rlbook
 from rlbook.data import Collector
-from rlbook.data.observations import ObservationChecker
+from rlbook.data.collect.observation_checks import ObservationChecker
 from tests.support.agents import quick
 from tests.support.envs import Counter
 

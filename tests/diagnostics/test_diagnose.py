@@ -12,8 +12,8 @@ from gymnasium.utils.env_checker import check_env
 import rlbook
 from rlbook.clinic import BUGS, OUT_OF_REACH
 from rlbook.diagnostics import Probe
-from rlbook.diagnostics.ladder import ladder
-from rlbook.diagnostics.patient import ExaminationRoom
+from rlbook.diagnostics.probes.agent_adapter import CheckedProbeEnv
+from rlbook.diagnostics.probes.catalogue import probe_sequence
 from tests.support.tabular import Tabular
 
 diagnose = partial(rlbook.diagnose, steps=6000, seconds=None, progress=False)
@@ -42,7 +42,7 @@ def test_a_seed_repeats_its_report():
 @pytest.mark.parametrize("gamma", [0.6, 0.9, 1.0])
 @pytest.mark.parametrize("index", range(12))
 def test_the_answers_are_those_of_value_iteration(gamma, index):
-    probe = ladder(gamma, continuous=True, memory=False)[index]
+    probe = probe_sequence(gamma, continuous=True, memory=False)[index]
 
     def q(state, action):
         after, reward, terminated = probe.rule(state, action)
@@ -59,14 +59,14 @@ def test_the_answers_are_those_of_value_iteration(gamma, index):
 @pytest.mark.filterwarnings("ignore:.*(symmetric|render)")
 @pytest.mark.parametrize("continuous", [False, True])
 def test_the_probes_are_gymnasium_environments(continuous):
-    for probe in ladder(0.9, continuous, memory=True):
+    for probe in probe_sequence(0.9, continuous, memory=True):
         # The checker refuses a first step that is truncated, as some must be.
         uncut = replace(probe, limit=10, cut_chance=0)
         check_env(uncut.make(continuous), skip_render_check=True)
 
 
 def test_copies_of_an_environment_differ_without_a_seed():
-    room = ExaminationRoom(ladder(0.9, False, False)[7], False, seed=0)
+    room = CheckedProbeEnv(probe_sequence(0.9, False, False)[7], False, seed=0)
     starts = [
         tuple(env.reset()[0].argmax() for _ in range(10))
         for env in (room, room(), room())
@@ -75,7 +75,7 @@ def test_copies_of_an_environment_differ_without_a_seed():
 
 
 def test_the_starts_do_not_follow_an_agent_with_the_same_seed():
-    room = ExaminationRoom(ladder(0.9, False, False)[1], False, seed=0)
+    room = CheckedProbeEnv(probe_sequence(0.9, False, False)[1], False, seed=0)
 
     def starts():
         seeds = [7] + [None] * 199
@@ -152,7 +152,7 @@ def test_an_overshoot_on_the_way_to_a_wrong_value_is_no_swing():
             early = [0.5, 1.35, 1.4, 0.9, 0.85]  # their mean is right
             return [*early, 1.1][min(self.lessons - 1, 5)]
 
-    probes = ladder(0.9, False, False)[:1]
+    probes = probe_sequence(0.9, False, False)[:1]
     report = diagnose(Overshooting, probes=probes, steps=20_000)
     assert report.failure.status == "failed"
 

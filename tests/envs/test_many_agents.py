@@ -10,7 +10,8 @@ from pettingzoo.sisl.pursuit import pursuit
 from pettingzoo.test import parallel_api_test
 
 import rlbook
-from rlbook.data import Collector, gaps
+from rlbook.data import Collector
+from rlbook.data.collect import idle_steps
 from rlbook.envs import SharedPolicyEnv
 
 
@@ -133,7 +134,7 @@ def test_pooling_loses_no_more_than_a_part_of_one_step():
     real = np.random.default_rng(0).random((12, 5)) < 0.6
     ids, never = np.arange(60).reshape(12, 5), np.zeros((12, 5), bool)
     arrays = {"id": ids, "terminated": never, "truncated": never}
-    kept = gaps.packed(arrays, real, 6)["id"]
+    kept = idle_steps.packed(arrays, real, 6)["id"]
     assert sorted(kept.flat) == ids[real][:30].tolist()
     collector = Collector(SharedPolicyEnv(Relay, 2))
     collector.collect(legal, 50)
@@ -155,7 +156,7 @@ def test_one_policy_learns_every_agents_values(recurrent):
 
 
 def test_an_agent_that_never_appears(monkeypatch):
-    monkeypatch.setattr("rlbook.data.collector._LONGEST_WAIT", 100)
+    monkeypatch.setattr("rlbook.data.collect.collector._LONGEST_WAIT", 100)
     make = partial(SharedPolicyEnv, partial(Relay, [(0, 5), (7, 8)]))
     agent = rlbook.PPO(make, num_envs=2, rollout_steps=4)
     assert agent.learn(1, progress=False)["episode_return"] == [5]

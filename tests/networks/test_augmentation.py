@@ -11,7 +11,7 @@ from rlbook.networks import (
     random_intensity,
     random_shift,
 )
-from rlbook.networks.augmentation import augment
+from rlbook.networks.encoders.augmentation import augment
 
 
 @pytest.mark.parametrize(

@@ -101,8 +101,8 @@ def test_an_unknown_exercise():
 @pytest.mark.long
 def test_an_agent_that_ends_at_the_time_limit_fails_that_probe():
     class Confused(rlbook.VPG):
-        def _collect(self):
-            rollout = super()._collect()
+        def collect(self):
+            rollout = super().collect()
             rollout.terminated.logical_or_(rollout.truncated)
             return rollout
 

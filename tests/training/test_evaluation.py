@@ -7,7 +7,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rlbook
-from rlbook.training import evaluation
+from rlbook.training.experiments import evaluation
 from tests.support.agents import quick
 from tests.support.envs import Counter, Sabotaged
 from tests.support.vectors import vector

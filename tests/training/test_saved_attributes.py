@@ -78,8 +78,8 @@ class Busy(rlbook.VPG):
         super().__init__(env, **settings)
         self.start, self.phase = start, Phase.EARLY
 
-    def _build(self):
-        super()._build()
+    def build(self):
+        super().build()
         self.bias = nn.Parameter(torch.zeros(1))
         self.heads = {"all": [nn.Linear(1, 1) for _ in range(2)]}
         self.current = self.heads["all"][0]
@@ -97,8 +97,8 @@ class Busy(rlbook.VPG):
         self.moments, self.past = RunningMeanStd(), deque(maxlen=2)
         self.squash = torch.tanh
 
-    def _iterate(self):
-        log = dict(super()._iterate())
+    def iterate(self):
+        log = dict(super().iterate())
         x = torch.rand(1, generator=self.streams[0]) + self.twister.random()
         x += sum(stream.random() for stream in self.streams[1:])
         loss = self.squash(self.current(x / 4) + self.bias).sum()
@@ -155,7 +155,7 @@ def test_an_object_that_holds_an_environment_is_not_saved_in_part(path):
 
 
 class Forgetful(rlbook.VPG):
-    _not_saved = ("lock", "cache")
+    not_saved = ("lock", "cache")
 
 
 def test_a_subclass_may_leave_attributes_out(path):

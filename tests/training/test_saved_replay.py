@@ -10,7 +10,8 @@ import torch
 from gymnasium import spaces
 
 import rlbook
-from rlbook.data import ReplayBuffer, ring
+from rlbook.data import ReplayBuffer
+from rlbook.data.replay import storage
 from tests.support.agents import QUICK, same_weights
 from tests.support.disks import disk_with_room_for
 from tests.support.pixels import METHODS, Clock
@@ -42,7 +43,9 @@ def path(tmp_path):
 @pytest.fixture
 def large(path, monkeypatch):
     """A saved agent whose full buffer is in 10 blocks of 16 slots."""
-    monkeypatch.setattr("rlbook.training.replay_store.LARGE", 16 * 1008)
+    monkeypatch.setattr(
+        "rlbook.training.checkpoints.replay_store.LARGE", 16 * 1008
+    )
     agent = rlbook.DQN(Noise, buffer_size=160, prioritized=True, **SMALL)
     agent.learn(160, progress=False)
     agent.save(path)
@@ -137,7 +140,7 @@ def test_a_full_disk_is_named_and_gets_its_room_back(large, path):
 
 
 def test_acting_needs_no_room_for_the_replay(large, path, monkeypatch):
-    monkeypatch.setattr(ring, "machine_memory", lambda: 1000)
+    monkeypatch.setattr(storage, "machine_memory", lambda: 1000)
     obs, _ = Noise().reset(seed=0)
     assert rlbook.load(path, Noise).value(obs) == large.value(obs)
 
@@ -195,7 +198,7 @@ def test_ppos_auxiliary_buffer_is_saved(path):
 def test_an_iteration_cut_short_counts_its_steps_and_owes_its_updates(
     path, monkeypatch
 ):
-    agent, update = rlbook.DQN("CartPole-v1", **SMALL), rlbook.DQN._update
+    agent, update = rlbook.DQN("CartPole-v1", **SMALL), rlbook.DQN.update
 
     def failing(self, batch):
         if self.updates == 3:
@@ -203,7 +206,7 @@ def test_an_iteration_cut_short_counts_its_steps_and_owes_its_updates(
         return update(self, batch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(rlbook.DQN, "_update", failing)
+        patch.setattr(rlbook.DQN, "update", failing)
         agent.learn(99, progress=False)
     assert agent.steps == agent.buffer.added == 32
     agent.save(path)

@@ -6,8 +6,8 @@ import rlbook
 from rlbook.teaching import StandIn
 from rlbook.training import AgentConfig
 from rlbook.training.devices import choose_device
-from rlbook.training.optimization import adam, descend
-from rlbook.training.presets import _PRESETS
+from rlbook.training.experiments.presets import _PRESETS
+from rlbook.training.optimizer import Adam
 
 VECTOR, IMAGE = Box(0, 1, (4,)), Box(0, 1, (8, 8, 3))
 UNREGISTERED = {
@@ -68,6 +68,7 @@ def test_the_variable_replaces_auto_but_not_an_explicit_device(monkeypatch):
 def test_a_finite_loss_with_an_infinite_gradient_takes_no_step():
     layer = torch.nn.Linear(1, 1, bias=False)
     layer.weight.data.zero_()
+    agent = rlbook.VPG("CartPole-v1", num_envs=1)
     with pytest.raises(rlbook.NonFiniteError, match="norm is inf"):
-        descend(adam(layer, 0.1), layer.weight.sqrt().sum(), "test loss")
+        agent.descend(Adam(layer, 0.1), layer.weight.sqrt().sum())
     assert layer.weight.item() == 0

@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations
 
 import rlbook
 from rlbook.networks import mlp
-from rlbook.training.optimization import adam, backpropagate
+from rlbook.training.optimizer import Adam
 
 
 def twins():
@@ -24,28 +24,22 @@ def equal(first, second):
     return all(map(torch.equal, first.parameters(), second.parameters()))
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [{}, {"lr": 0.3}, {"betas": (0.5, 0.6), "eps": 0.1}, {"weight_decay": 1}],
-)
-def test_adam_is_torchs_adam(changes):
+def test_adam_is_torchs_adam():
     ours, theirs = twins()
-    pairs = [
-        (ours, adam(ours, 0.01)),
-        (theirs, torch.optim.Adam(theirs.parameters(), 0.01, fused=True)),
-    ]
+    adam = Adam(ours, 0.01)
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, fused=True)
     for step in range(6):
         x = torch.randn(5, 3)
-        for network, optimizer in pairs:
-            optimizer.zero_grad()
+        if step == 3:
+            adam.lr = reference.param_groups[0]["lr"] = 0.3
+        for network, optimizer in (ours, adam), (theirs, reference):
+            network.zero_grad()
             network(x).square().sum().backward()
             if step in (0, 4):  # a parameter may join late, or sit a step out
                 network[0].bias.grad = None
-            if step == 3:
-                optimizer.param_groups[0].update(changes)
             optimizer.step()
     assert equal(ours, theirs) and not equal(ours, twins()[0])
-    states = [optimizer.state_dict()["state"] for _, optimizer in pairs]
+    states = [x.state_dict()["state"] for x in (adam, reference)]
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
@@ -58,16 +52,6 @@ def test_training_does_not_import_torchs_compiler():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_adam_calls_a_hook_once_a_step():
-    network, calls = twins()[0], []
-    optimizer = adam(network, 0.01)
-    optimizer.register_step_post_hook(lambda *_: calls.append(1))
-    for _ in range(3):
-        network(torch.ones(3)).sum().backward()
-        optimizer.step()
-    assert len(calls) == 3
-
-
 @pytest.mark.parametrize("share", [0.1, 0.9999, 1, 1.0001, 10])
 def test_clipping_is_torchs_clipping(share):
     (ours, theirs), x = twins(), torch.randn(5, 3)
@@ -75,7 +59,7 @@ def test_clipping_is_torchs_clipping(share):
     norm = nn.utils.get_total_norm([p.grad for p in theirs.parameters()])
     limit = share * norm.item()
     nn.utils.clip_grad_norm_(theirs.parameters(), limit)
-    assert backpropagate(ours.parameters(), ours(x).sum(), limit) == norm
+    assert Adam(ours, 0.1, limit).backpropagate(ours(x).sum()) == norm
     for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert torch.equal(a.grad, b.grad)
 
@@ -93,7 +77,7 @@ def test_batches_fetched_together_are_those_fetched_in_turn(batch_size):
     agent = rlbook.DQN("Taxi-v4", learning_starts=10_000, buffer_size=1000)
     agent.learn(900, progress=False)
     together, in_turn = agent.buffer.reader(1), agent.buffer.reader(1)
-    batches = list(together._sample_many(5, batch_size, 0.9, 3))
+    batches = list(together.sample_many(5, batch_size, 0.9, 3))
     assert len(batches) == 5
     for batch in batches:
         expected = in_turn.sample(batch_size, 0.9, 3)

@@ -16,9 +16,9 @@ import pytest
 import torch
 
 import rlbook
-from rlbook.training.fingerprint import Fingerprints, fingerprint
-from rlbook.training.own_code import is_own
-from rlbook.training.sweep_folder import read_run
+from rlbook.training.experiments.code_hash import Fingerprints, fingerprint
+from rlbook.training.experiments.sweep_folder import read_run
+from rlbook.training.experiments.user_code import is_own
 from tests.support.agents import quick, same_weights
 
 SMALL = partial(quick, "VPG", "CartPole-v1")
@@ -147,10 +147,10 @@ def test_an_error_that_cannot_be_unpickled_loses_no_other_run(tmp_path):
             super().__init__(f"{first} and {second}")
 
     class Frail(rlbook.VPG):
-        def _iterate(self):
+        def iterate(self):
             if self.seed == 0:
                 raise Awkward("this", "that")
-            return super()._iterate()
+            return super().iterate()
 
     variants = {
         "a": partial(Frail, "CartPole-v1", num_envs=1, rollout_steps=8)

@@ -130,17 +130,18 @@ def test_a_non_finite_gradient_is_an_error():
 @pytest.mark.parametrize("max_kl", [0.001, 0.5])
 def test_no_step_of_trpo_exceeds_the_limit(task, max_kl):
     agent = rlbook.TRPO(task, max_kl=max_kl, num_envs=4, hidden=(16,))
-    update, moved = agent._update_policy, []
+    update, moved = agent.update_policy, []
 
-    def watched(rollout, features, advantages):
+    def watched(rollout):
+        features = agent.encoder(rollout.obs)
         before = parameter_vector(agent.policy)
-        log = update(rollout, features, advantages)
+        log = update(rollout)
         old = call_with(agent.policy, before, features, rollout.mask)
         new = agent.policy(features, rollout.mask)
         moved.append(policy_kl(old, new).mean().item())
         return log
 
-    agent._update_policy = watched
+    agent.update_policy = watched
     history = agent.learn(3000, progress=False)
     assert np.allclose(history["kl_after"], moved, rtol=1e-3, atol=1e-7)
     assert max_kl / 4 < np.median(moved) and max(moved) <= max_kl

@@ -9,8 +9,8 @@ from torch.utils.data import BatchSampler, RandomSampler
 
 from rlbook.core.arrays import one_axis
 from rlbook.core.checks import whole_number
+from rlbook.data.replay.sum_tree import SumTree
 from rlbook.data.samplers.base import Batch, SeededSampler
-from rlbook.data.sum_tree import SumTree
 
 
 class ShuffledBatches(SeededSampler):

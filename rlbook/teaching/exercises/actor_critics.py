@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, tensor
 
-from rlbook.envs.probes import MEMORY_PROBES, PROBES, Probe
+from rlbook.diagnostics.probes.catalogue import MEMORY_PROBES, PROBES
+from rlbook.diagnostics.probes.probe import Probe
 from rlbook.teaching.exercises.kinds import AgentExercise, FunctionExercise
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, tensor
 
 from rlbook.diagnostics import Probe, diagnose
-from rlbook.envs.probes import GAMMA, PROBES
+from rlbook.diagnostics.probes.catalogue import GAMMA, PROBES
 from rlbook.teaching.exercises.kinds import FunctionExercise
 from rlbook.teaching.notebook import seed
 
@@ -117,13 +117,13 @@ class _HuberExercise:
         if not asked:
             return "give the right value of a start, in values"
         for seen, value in asked.items():
-            if not probe._is_near(fits.mean(seen), value):
+            if not probe.is_near(fits.mean(seen), value):
                 return (
                     f"a sound critic would fail: what looks like state {seen} "
                     f"is worth {fits.mean(seen):.3g}, and not {value:g}"
                 )
         if all(
-            probe._is_near(fits.huber(x), value) for x, value in asked.items()
+            probe.is_near(fits.huber(x), value) for x, value in asked.items()
         ):
             return (
                 "a Huber critic would pass; it needs returns that look alike "

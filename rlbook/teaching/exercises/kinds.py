@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlbook.envs.probes import GAMMA, PROBES, Probe
+from rlbook.diagnostics.probes.catalogue import GAMMA, PROBES
+from rlbook.diagnostics.probes.probe import Probe
 from rlbook.teaching.notebook import seed
 
 

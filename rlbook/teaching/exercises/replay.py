@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, tensor
 
-from rlbook.envs.probes import Q_PROBES
+from rlbook.diagnostics.probes.catalogue import Q_PROBES
 from rlbook.teaching.exercises.kinds import AgentExercise, FunctionExercise
 
 

@@ -1,0 +1,89 @@
+"""Group-relative policy optimisation: other samples in place of a critic."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from rlbook.data import Sequences
+from rlbook.equations import (
+    clipped_objective,
+    group_advantages,
+    kl_estimate,
+)
+from rlbook.networks import Categorical
+from rlbook.training import Adam, setting
+from rlbook.training.tuner import Tuner, TunerConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPOConfig(TunerConfig):
+    """The settings of :class:`GRPO`. The last three are as published."""
+
+    group_size: int = setting(16, "completions of each prompt", low=2)
+    kl_in: str = setting(
+        "loss",
+        "where the KL to the prior goes: loss or reward",
+        choices=("loss", "reward"),
+    )
+    divide_by_spread: bool = setting(
+        True, "divide advantages by their group's standard deviation"
+    )
+    divide_by_length: bool = setting(
+        True, "average over a completion's tokens, and do not sum"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sequences % self.group_size:
+            raise ValueError(
+                f"sequences ({self.sequences}) must be a multiple of "
+                f"group_size ({self.group_size})"
+            )
+
+
+class GRPO(Tuner):
+    """Compares each completion with others of the same prompt.
+
+    As published, by Shao et al. (2024), it does not maximise E[R] − β KL.
+    It does with ``kl_in="reward"`` and neither division.
+    """
+
+    config_class = GRPOConfig
+    config: GRPOConfig
+
+    def build(self) -> None:
+        config = self.config
+        self.model_optimizer = Adam(
+            self.model, config.lr_schedule, config.max_grad_norm
+        )
+
+    def iterate(self) -> None:
+        """Sample and score completions, and take clipped steps on them."""
+        config = self.config
+        batch, scores = self.collect(config.group_size)
+        old, log_ratios = self.compare_with_prior(batch)
+        if config.kl_in == "reward":
+            scores = scores - config.kl_coef * log_ratios.sum(1)
+        groups = scores.view(-1, config.group_size)
+        advantages = group_advantages(groups, config.divide_by_spread)
+        fixed = old, old - log_ratios, advantages.view(-1, 1).expand_as(old)
+        for part in self.minibatches(batch, *fixed):
+            self.descend(self.model_optimizer, self.loss(*part))
+
+    def loss(
+        self, batch: Sequences, old: Tensor, prior: Tensor, advantages: Tensor
+    ) -> Tensor:
+        config = self.config
+        logits = self.logits(self.model, batch)
+        log_probs = batch.log_probs(logits)
+        ratios = (log_probs - old).exp()
+        losses = (
+            -clipped_objective(ratios, advantages, config.clip)
+            - config.entropy_coef * Categorical(logits).entropy()
+        )
+        if config.kl_in == "loss" and config.kl_coef:
+            losses = losses + config.kl_coef * kl_estimate(prior - log_probs)
+        totals = (losses * batch.mask).sum(1)
+        if config.divide_by_length:
+            totals = totals / batch.mask.sum(1)
+        return totals.mean()

@@ -1,0 +1,1 @@
+"""Agents that learn to adapt to a new task."""

@@ -1,0 +1,195 @@
+"""The base of an agent that plays a family of tasks."""
+
+import copy
+import sys
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlbook.agents.meta.task_batch import TaskBatch
+from rlbook.core.checks import NoCriticError, whole_number
+from rlbook.core.seeds import derive_seed, stream
+from rlbook.core.spaces import Tree, leaf_spaces
+from rlbook.data import Rollout, Tally
+from rlbook.data.collect.sources import EnvSource, FamilyRecipe
+from rlbook.data.collect.task_collector import TaskPlayer, family_recipe
+from rlbook.networks import (
+    ObservationEncoder,
+    call_with,
+    load_vector,
+    make_policy,
+    parameter_vector,
+)
+from rlbook.networks.encoders.observation_scale import FEATURE_LIMIT
+from rlbook.training.agent import Agent
+
+
+class TaskAgent(Agent):
+    """Plays K tasks at once, each with its own parameters for one policy."""
+
+    not_saved = "_family", "_player", "tasks"
+
+    def __init__(
+        self,
+        env: EnvSource,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        **settings: Any,
+    ):
+        self._family = family_recipe(env)
+        self._is_scale_chosen = "normalize_obs" in settings
+        super().__init__(self._family, seed, device, **settings)
+        self._player = TaskPlayer(
+            self._family, self._collector.envs, self.device, self.to_env
+        )
+        self._recipe = FamilyRecipe(self._family)
+        self.tasks: list[Any] = []
+
+    def build(self) -> None:
+        is_wide = _largest_bound(self.observation_space) > FEATURE_LIMIT
+        if is_wide and not self._is_scale_chosen:
+            self.config = replace(self.config, normalize_obs=True)
+        config = self.config
+        self.encoder = ObservationEncoder(
+            self.observation_space, config.normalize_obs
+        ).to(self.device)
+        self.policy = make_policy(
+            self.encoder.size,
+            self.action_space,
+            config.hidden,
+            config.activation,
+            config.initial_std,
+            config.action_unit,
+        ).to(self.device)
+
+    def sample_tasks(self, n: int, seed: int = 0) -> list[Any]:
+        """``n`` tasks, which ``seed`` decides. Training draws others."""
+        n = whole_number("n", n, 1)
+        seed = derive_seed(whole_number("seed", seed), "tasks")
+        return self._player.sample_tasks(n, seed)
+
+    def close(self) -> None:
+        """Close the environments that the agent made. It can still act."""
+        if self._owns_envs:
+            self._player.close()
+        super().close()
+
+    @torch.no_grad()
+    def play(
+        self,
+        tasks: list[Any],
+        thetas: Tensor,
+        rng: np.random.Generator,
+        deterministic: bool = False,
+    ) -> Rollout:
+        """Whole episodes ``[T, K, N]``, by each task's own parameters.
+
+        The extra ``alive`` is false in the padding after an episode.
+        """
+
+        def choose(obs: Tree, mask: Tensor | None) -> Tensor:
+            policy = call_with(self.policy, thetas, self.encoder(obs), mask)
+            return policy.mode() if deterministic else policy.sample(rng)
+
+        config, seed = self.config, int(rng.integers(2**62))
+        limit = config.rollout_steps
+        is_default = limit == type(config).rollout_steps
+        if is_default and self._player.has_time_limit:
+            limit = sys.maxsize
+        rollout = self._player.play(tasks, choose, seed, limit)
+        if not (self.steps or self._is_scale_chosen):
+            _check_size_of_features(self.encoder(rollout.obs))
+        was_cut = ~rollout.ended.any(0)
+        if is_default and was_cut.any():
+            warnings.warn(
+                f"an episode was cut after {config.rollout_steps:,} steps; "
+                "rollout_steps sets this limit",
+                stacklevel=1,
+            )
+        return rollout
+
+    def record(
+        self, batches: list[TaskBatch], before: Tensor, after: Tensor
+    ) -> None:
+        """Count an iteration's steps, update the normalisers, and log.
+
+        ``before`` and ``after`` are each task's loss and KL, ``[2, K]``.
+        """
+        first, last = batches[0], batches[-1]
+        for batch in batches:
+            self.encoder.update(batch.obs, self._scale_speed())
+        self._tally = Tally(
+            sum(batch.alive.numel() for batch in batches),
+            last.returns.cpu().flatten().tolist(),
+            last.lengths.cpu().flatten().tolist(),
+        )
+        theta = parameter_vector(self.policy)
+        policy = call_with(self.policy, theta, first.features, first.mask)
+        self.log(
+            return_before=first.returns.mean(),
+            return_after=last.returns.mean(),
+            entropy=first.mean(policy.entropy()).mean(),
+        )
+        each_task = {
+            "return_before": first.returns.mean(1),
+            "return_after": last.returns.mean(1),
+            "loss_before": before[0],
+            "loss_after": after[0],
+            "kl_after": after[1],
+        }
+        for name, values in each_task.items():
+            self.log(**{f"{name}_{k}": x for k, x in enumerate(values)})
+
+    def step_size(self) -> float:
+        return self.config.max_kl
+
+    def _take_tally(self) -> Tally:
+        return self._tally
+
+    def choose(
+        self, obs: Tree, mask: Tensor | None, rng: np.random.Generator | None
+    ) -> Tensor:
+        policy = self.policy.forward(self.encoder.forward(obs), mask)
+        return policy.mode() if rng is None else policy.sample(rng)
+
+    def state_values(self, obs: Tree) -> Tensor:
+        raise NoCriticError(
+            "there is no critic, since a state's value depends on the task; "
+            "use rlbook.evaluate(maml.adapt(task)) to measure a return"
+        )
+
+    def _copy_for(self, task: Any, theta: Tensor, seed: int) -> Self:
+        """An agent with other parameters, which is evaluated on ``task``."""
+        twin = copy.copy(self)  # environments keep nothing between batches
+        twin.encoder = copy.deepcopy(self.encoder)
+        twin.policy = copy.deepcopy(self.policy)
+        load_vector(twin.policy, theta)
+        twin.history, twin._owns_envs = self.history.copy(), False
+        twin.training_rng = copy.deepcopy(self.training_rng)
+        twin._acting_rng = stream(seed, "acting")
+        twin._recipe = FamilyRecipe(self._family, (copy.deepcopy(task),))
+        twin._env_id = None  # the id alone would load it on other tasks
+        return twin
+
+
+def _check_size_of_features(features: Tensor) -> None:
+    if (largest := features.abs().max().item()) > 10 * FEATURE_LIMIT:
+        raise ValueError(
+            f"the observations reach {largest:g}, which is too large to learn "
+            "from as it is; set normalize_obs=True, or False to go on anyway"
+        )
+
+
+def _largest_bound(space: spaces.Space) -> float:
+    """The size of the furthest bound that is not meant as "no bound"."""
+    bounds = [
+        np.abs([leaf.low, leaf.high], dtype=float)
+        for _, leaf in leaf_spaces(space)
+        if isinstance(leaf, spaces.Box)
+    ]
+    return max((x[x < 1e18].max(initial=0) for x in bounds), default=0)

@@ -1,0 +1,1 @@
+"""Agents that learn from each rollout, and then discard it."""

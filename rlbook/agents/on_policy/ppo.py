@@ -1,0 +1,207 @@
+"""Proximal policy optimisation: many careful steps on each rollout."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from rlbook.data import Rollout
+from rlbook.equations import (
+    clipped_objective,
+    clipped_value_loss,
+    gae,
+    kl_estimate,
+    normalize_advantages,
+)
+from rlbook.networks import TrunkActorCritic
+from rlbook.training import (
+    Adam,
+    AgentConfig,
+    LinearSchedule,
+    OnPolicyAgent,
+    OnPolicyConfig,
+    redefault,
+    setting,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOConfig(OnPolicyConfig):
+    """The settings of :class:`rlbook.PPO`."""
+
+    num_envs: int = redefault(AgentConfig, "num_envs", 16)
+    rollout_steps: int = redefault(AgentConfig, "rollout_steps", 64)
+    epochs: int = setting(8, "passes over each rollout", low=1)
+    batch_size: int = setting(
+        256, "most steps in a minibatch; whole sequences if recurrent", low=1
+    )
+    lr: float = setting(1e-3, "learning rate", positive=True)
+    anneal_steps: int = setting(
+        0, "steps over which lr moves linearly to final_lr; 0 keeps it"
+    )
+    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
+    clip: float = setting(
+        0.2, "how far from 1 a ratio may go and still gain; 0 clips none"
+    )
+    target_kl: float = setting(
+        0.0, "end an update at a minibatch with a larger KL; 0 never does"
+    )
+    gae_lambda: float = setting(
+        0.95, "GAE's lambda; 1 gives Monte Carlo returns", high=1
+    )
+    normalize_advantages: bool = setting(
+        True, "standardise the advantages of each rollout"
+    )
+    normalize_reward: bool = setting(
+        True, "measure rewards in running standard deviations of the return"
+    )
+    entropy_coef: float = setting(0.0, "weight of the entropy bonus")
+    value_coef: float = setting(0.5, "weight of the critic's loss")
+    value_clip: float = setting(
+        0.0, "how far the critic's output may go and still gain; 0 clips none"
+    )
+    max_grad_norm: float = setting(
+        0.5, "longer gradients are scaled down to this; 0 clips none"
+    )
+    shared: bool = setting(
+        False, "one network under the policy and the critic, not one each"
+    )
+    extras: tuple[str, ...] = setting(
+        (), "entries of each step's info to log, and to pass on", names=True
+    )
+
+    @property
+    def lr_schedule(self) -> LinearSchedule:
+        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
+        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
+
+    def with_num_envs(self, num_envs: int) -> Self:
+        """As for any agent, but a rollout is never shortened."""
+        fitted = super().with_num_envs(num_envs)
+        steps = max(fitted.rollout_steps, self.rollout_steps)
+        return replace(fitted, rollout_steps=steps)
+
+
+class PPO(OnPolicyAgent):
+    """Epochs of minibatches on each rollout, with a clipped objective.
+
+    Schulman et al. (2017).
+
+    Attributes:
+        network: the trunks, the policy and the critic.
+    """
+
+    config_class = PPOConfig
+    config: PPOConfig
+
+    def build(self, terms: int = 0) -> None:
+        config = self.config
+        self.network = TrunkActorCritic(
+            self.new_trunk,
+            self.action_space,
+            config.shared,
+            config.initial_std,
+            terms,
+            config.action_unit,
+        ).to(self.device)
+        self.network_optimizer = Adam(
+            self.network, config.lr_schedule, config.max_grad_norm
+        )
+        self.info_keys = config.extras
+
+    def iterate(self) -> dict[str, Any]:
+        """Algorithm 1 of the paper."""
+        config, optimizer, updates = self.config, self.network_optimizer, 0
+        rollout = self.estimate(self.collect())
+        for batch in self.minibatches(
+            rollout, config.batch_size, config.epochs
+        ):
+            loss, kl = self.loss(batch)
+            if config.target_kl and kl > config.target_kl:
+                break
+            self.descend(optimizer, loss, batch)
+            updates += 1
+        self.update_normalizers(rollout.obs)
+        return self.measure(rollout) | {"updates": updates, "lr": optimizer.lr}
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout) -> Rollout:
+        """The rollout, with the extras that stay fixed during the update."""
+        config, scale = self.config, self.network.critic.scale
+        policy, outputs = self.network.along(rollout)
+        values = scale.restore(outputs)
+        advantages, targets = self.advantages_and_targets(rollout, values)
+        if config.normalize_reward:
+            self.update_return_scale(targets, values)
+            if config.value_clip:  # it needs the outputs in the new scale
+                outputs = self.network.critic_along(rollout)
+        if config.normalize_advantages:
+            advantages = normalize_advantages(advantages)
+        elif config.normalize_reward:
+            advantages = advantages / scale.std.norm()
+        return rollout.with_extras(
+            old_log_prob=policy.log_prob(rollout.action),
+            old_output=outputs,
+            old_value=values,
+            advantage=advantages,
+            target=targets,
+        )
+
+    def advantages_and_targets(
+        self, rollout: Rollout, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """GAE, and the critic's targets, in reward units."""
+        advantages = gae(
+            rollout.reward,
+            values,
+            self.network.value(rollout.next_obs, rollout.next_memory),
+            rollout.terminated,
+            rollout.truncated,
+            self.config.gamma,
+            self.config.gae_lambda,
+        )
+        return advantages, values + advantages
+
+    def loss(self, batch: Rollout) -> tuple[Tensor, Tensor]:
+        """The paper's equation 9, negated, and the KL from the old policy."""
+        config, fixed = self.config, batch.extras
+        policy, outputs = self.network.along(batch)
+        log_ratios = policy.log_prob(batch.action) - fixed["old_log_prob"]
+        policy_loss = self.policy_loss(log_ratios, fixed["advantage"])
+        # The critic's outputs are in standard deviations of the return.
+        targets = self.network.critic.scale(fixed["target"])
+        critic_loss = clipped_value_loss(
+            outputs, fixed["old_output"], targets, config.value_clip
+        )
+        loss = policy_loss + config.value_coef * critic_loss
+        if config.entropy_coef:
+            loss = loss - config.entropy_coef * policy.entropy().mean()
+        return loss, kl_estimate(log_ratios.detach()).mean()
+
+    def policy_loss(self, log_ratios: Tensor, advantages: Tensor) -> Tensor:
+        """Minus the clipped surrogate objective."""
+        ratios = log_ratios.exp()
+        return -clipped_objective(ratios, advantages, self.config.clip).mean()
+
+    @torch.no_grad()
+    def measure(self, rollout: Rollout) -> dict[str, Tensor]:
+        """What to log of the whole rollout, after the update."""
+        fixed, policy = rollout.extras, self.network.policy_along(rollout)
+        log_ratios = policy.log_prob(rollout.action) - fixed["old_log_prob"]
+        is_outside = log_ratios.expm1().abs() > (self.config.clip or torch.inf)
+        return {
+            "policy_loss": self.policy_loss(log_ratios, fixed["advantage"]),
+            "entropy": policy.entropy().mean(),
+            "kl": kl_estimate(log_ratios).mean(),
+            "clip_fraction": is_outside.float().mean(),
+            **self.critic_fit(fixed["target"], fixed["old_value"]),
+            **{f"mean_{k}": fixed[k].float().mean() for k in self.info_keys},
+        }
+
+    def step_size(self) -> float:
+        config = self.config
+        steps = config.num_envs * config.rollout_steps
+        updates = config.epochs * math.ceil(steps / config.batch_size)
+        return updates * config.lr_schedule(self.steps)

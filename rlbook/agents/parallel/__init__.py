@@ -1,0 +1,1 @@
+"""Agents that run in several processes, or as one batch of seeds."""

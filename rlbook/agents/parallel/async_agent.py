@@ -1,0 +1,124 @@
+"""Starting and stopping the copies of an agent that run in other processes."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from torch import Tensor, nn
+
+from rlbook.agents.parallel.shared_weights import SharedModel
+from rlbook.agents.parallel.worker_processes import Workers
+from rlbook.core.checks import whole_number
+from rlbook.core.seeds import derive_seed
+from rlbook.core.spaces import Tree, observations_to_tensors, tree_map
+from rlbook.data import Rollout, Tally
+from rlbook.data.collect.collector import wrapper_statistics
+from rlbook.data.collect.sources import registrations
+from rlbook.training import Adam, OnPolicyAgent
+from rlbook.training.history import logged_number
+from rlbook.training.runtime import torch_threads
+
+
+class AsyncAgent(OnPolicyAgent):
+    """Has ``config.workers`` copies of itself call ``work``, in processes."""
+
+    network_optimizer: Adam
+    not_saved = "_running", "_goal", "_tally"
+    _running: tuple[Workers, SharedModel] | None = None
+
+    @abstractmethod
+    def work(self, shared: SharedModel) -> Rollout:
+        """In a worker: update ``shared`` once. Returns the steps it took."""
+
+    def next_update(self) -> tuple[dict[str, float], Tree, SharedModel]:
+        """The log and observations of the next ``work``, and the model."""
+        workers, shared = self._running or self._start_workers()
+        size = self.config.num_envs * self.config.rollout_steps
+        workers.keep_busy(max(1, math.ceil((self._goal - self.steps) / size)))
+        log, self._tally, obs = workers.next_result()
+        return log, observations_to_tensors(obs, self.device), shared
+
+    def iterations(
+        self, steps: float, progress: bool = True
+    ) -> Generator[dict[str, float], None, None]:
+        """``learn`` as a loop. The workers last as long as it does."""
+        self._goal = self.steps + whole_number("steps", steps)
+        try:
+            yield from super().iterations(steps, progress)
+        finally:
+            self._stop_workers()
+
+    def close(self) -> None:
+        """End any workers, and close the environments. It can still act."""
+        self._stop_workers()
+        super().close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that is made inside the loop gets no workers."""
+        return vars(self) | {"_running": None}
+
+    def _add_on_encoder(self) -> nn.Module:
+        raise TypeError(f"{type(self).__name__} does not take auxiliary=")
+
+    def _take_tally(self) -> Tally:
+        return self._tally
+
+    def _start_workers(self) -> tuple[Workers, SharedModel]:
+        envs, count = self._collector.envs, self.config.workers
+        if wrapper_statistics(self._collector)["obs_rms"]:
+            raise ValueError(
+                "each A3C worker would keep its own statistics for "
+                "NormalizeObservation, and they would be lost; remove the "
+                "wrapper, since the agent standardises observations itself"
+            )
+        keywords: Any = asdict(self.config) | self._user_code
+        make_agent = partial(
+            type(self), self._recipe or envs, device="cpu", **keywords
+        )
+        setup = partial(
+            _worker, make_agent, registrations(envs), self.seed, self.steps
+        )
+        shared = SharedModel(self.network, self.network_optimizer, count)
+        self._running = Workers(count, setup, shared), shared
+        return self._running
+
+    def _stop_workers(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running[0].close()
+
+    def _work_and_report(self, shared: SharedModel) -> Any:
+        obs = tree_map(Tensor.numpy, self.work(shared).obs)
+        log = {k: logged_number(k, x) for k, x in self._log.take().items()}
+        log["worker"] = shared.worker
+        return log, self._collector.take_tally(), obs
+
+
+@contextmanager
+def _worker(
+    make_agent: Callable[..., AsyncAgent],
+    specs: dict[str, EnvSpec],
+    seed: int,
+    steps: int,
+    index: int,
+    shared: SharedModel,
+) -> Iterator[Callable[[], Any]]:
+    """Inside a worker: its own agent, environments and random streams."""
+    gym.registry.update(specs)
+    # The first keeps the run's seed, so that alone it repeats A2C's run.
+    seed = derive_seed(seed, "worker", index) if index else seed
+    agent = make_agent(seed=seed)
+    agent.steps, shared.worker = steps, index
+    agent._restart_episodes()
+    agent.training_rng = np.random.default_rng(
+        derive_seed(seed, "training", steps)
+    )
+    with closing(agent), torch_threads(agent.config.threads):
+        yield partial(agent._work_and_report, shared)

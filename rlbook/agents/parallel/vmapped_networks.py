@@ -1,0 +1,122 @@
+"""Networks of one design, run as one batch."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, stack_module_state, vmap
+
+from rlbook.core.checks import NonFiniteError
+from rlbook.core.deferred_reads import held_reads, read_later
+
+
+class _Holder(nn.Module):
+    """Lets ``functional_call`` run any code that uses the network."""
+
+    def __init__(self, network: nn.Module):
+        super().__init__()
+        self.network = network
+
+    def forward(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        return function(*inputs)
+
+
+class NetworkStack:
+    """The weights and buffers of K networks, each with a first axis of K.
+
+    Args:
+        networks: ``map`` runs the first, with each one's weights in turn.
+        names: what an error calls each.
+
+    Attributes:
+        weights: the stacked parameters, in the order of a network's own.
+    """
+
+    def __init__(self, networks: Sequence[nn.Module], names: Sequence[str]):
+        holders = [_Holder(network) for network in networks]
+        weights, buffers = stack_module_state(holders)
+        self.weights = nn.ParameterList(weights.values())
+        self._state = dict(zip(weights, self.weights, strict=True)) | buffers
+        self._holder, self._names = holders[0], names
+
+    def map(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """``function`` of each row k of the inputs, as if with network k.
+
+        It is written for the first network, and runs once.
+        """
+        checks: list[Any] = []
+
+        def for_one(state: dict[str, Tensor], *rows: Any) -> Any:
+            with held_reads() as held:  # no row can be looked at in here
+                result = functional_call(
+                    self._holder, state, (function, *rows), tie_weights=False
+                )
+            checks.extend(check for _, check in held)
+            return result, [values for values, _ in held]
+
+        result, readings = vmap(for_one)(self._state, *inputs)
+        for values, check in zip(readings, checks, strict=True):
+            read_later(values, partial(self._check_each, check))
+        return result
+
+    def backpropagate(self, losses: Tensor, max_norm: float) -> None:
+        """Give each network its own loss's gradient, clipped on its own."""
+        self.weights.zero_grad()
+        losses.sum().backward()  # no loss depends on another's weights
+        gradients = [p.grad.view(len(losses), -1) for p in self.weights]
+        norms = torch.stack([g.norm(dim=1) for g in gradients]).norm(dim=0)
+        is_finite = (losses.detach() + norms).isfinite()
+        read_later(is_finite, partial(self._check_each, _check_step))
+        limit = max_norm or torch.inf
+        factors = (limit / (norms + 1e-6)).clamp(max=1)[:, None]
+        for gradient in gradients:
+            gradient.mul_(factors).masked_fill_(~is_finite[:, None], 0)
+
+    @torch.no_grad()
+    def copy_into(self, network: nn.Module, index: int) -> None:
+        """Give a network of the same design one row of everything."""
+        holder = _Holder(network)
+        tensors = chain(holder.named_parameters(), holder.named_buffers())
+        for name, tensor in tensors:
+            tensor.copy_(self._state[name][index])
+
+    def _check_each(self, check: Any, rows: np.ndarray) -> None:
+        for name, row in zip(self._names, rows, strict=True):
+            try:
+                check(row)
+            except NonFiniteError as error:
+                raise NonFiniteError(f"for {name}, {error}") from None
+
+
+def _check_step(is_finite: np.ndarray) -> None:
+    if not is_finite:
+        raise NonFiniteError(
+            "the loss or its gradient is NaN or infinite, and was not "
+            "followed. Lower the learning rate, or scale the rewards down"
+        )
+
+
+class Streams:
+    """K random generators as one: row k of a draw comes from the k-th."""
+
+    def __init__(self, generators: Sequence[np.random.Generator]):
+        self.generators = generators
+
+    def gumbel(self, size: Sequence[int]) -> np.ndarray:
+        """As a generator's, for a ``size`` that begins with K."""
+        return np.array([rng.gumbel(size=size[1:]) for rng in self.generators])
+
+    def standard_normal(self, size: Sequence[int]) -> np.ndarray:
+        """As a generator's, for a ``size`` that begins with K."""
+        shape = tuple(size[1:])
+        return np.array(
+            [rng.standard_normal(shape) for rng in self.generators]
+        )
+
+    def permutations(self, count: int) -> np.ndarray:
+        """K orders of ``count`` things."""
+        return np.array([rng.permutation(count) for rng in self.generators])

@@ -1,0 +1,123 @@
+"""What a self-supervised loss consists of: settings, and heads."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlbook.auxiliary.trainer import AgentTrainer
+from rlbook.data import Snippets
+from rlbook.networks.encoders.augmentation import augment, check_augmentation
+from rlbook.training.add_on import AddOn
+from rlbook.training.config import setting
+
+Log = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auxiliary(AddOn):
+    """The settings of a self-supervised loss. It holds no weights, so one
+    can be given to many agents. A subclass defines ``build``.
+    """
+
+    k: int = setting(1, "steps between a frame and the last used", low=1)
+    shift: int = setting(1, "most pixels by which a frame is moved")
+    intensity: float = setting(
+        0.0, "spread of a frame's random brightness", high=0.5
+    )
+    batch_size: int = setting(
+        64, "snippets in an update that draws its own", low=2
+    )
+    lr: float = setting(2e-3, "learning rate", positive=True)
+    anneal_steps: int = setting(
+        0, "steps over which lr and update_ratio move linearly; 0 keeps them"
+    )
+    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
+    max_grad_norm: float = setting(
+        10.0, "longer gradients are scaled down to this; 0 clips none"
+    )
+    weight: float = setting(
+        1.0, "its weight, where it is added to the agent's loss", positive=True
+    )
+    update_ratio: float = setting(
+        0.0,
+        "updates of its own for each environment step; 0 adds it to the "
+        "agent's loss instead",
+    )
+    final_update_ratio: float = setting(0.0, "the same after anneal_steps")
+    detach: bool = setting(
+        False, "keep the agent's own gradient out of the encoder"
+    )
+    buffer_size: int = setting(
+        20_000, "steps kept for it by an agent that has no replay", low=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.final_update_ratio and not self.update_ratio:
+            raise ValueError(
+                "final_update_ratio needs an update_ratio above 0 to start at"
+            )
+
+    @abstractmethod
+    def build(
+        self, encoder: nn.Module, space: spaces.Box, actions: spaces.Space
+    ) -> "Objective":
+        """New heads on ``encoder``, which takes images of ``space``."""
+
+    def attach(self, agent: Any, encoder: Any) -> AgentTrainer:
+        """Called by an agent that is given this as ``auxiliary=``."""
+        return AgentTrainer(self, agent, encoder)
+
+
+class Objective(nn.Module):
+    """An encoder with the heads of one loss. A subclass defines ``forward``.
+
+    Attributes:
+        method: the settings.
+        encoder: from a batch of images to features ``[B, size]``.
+        size: the number of features.
+        needs_whole: whether every snippet must have all of its k steps.
+    """
+
+    needs_whole = True
+
+    def __init__(self, method: Any, encoder: Any, space: spaces.Box):
+        super().__init__()
+        check_augmentation(space, method.shift)
+        self.method, self.encoder, self._space = method, encoder, space
+        with torch.no_grad():
+            self.size: int = encoder(self.blank()).shape[1]
+
+    def forward(self, snippets: Snippets, rng: np.random.Generator) -> Log:
+        """The scalar ``"loss"``, and any other scalars to log."""
+        raise NotImplementedError
+
+    def follow(self) -> None:
+        """Move any target networks. Called after each update."""
+
+    def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        """A batch of images, each augmented by a draw of its own."""
+        changes = self.method.shift, self.method.intensity
+        return augment(images, self._space, *changes, rng)
+
+    def blank(self) -> Tensor:
+        """A batch of one black image, with which to find a head's size."""
+        device = next(self.encoder.parameters()).device
+        shape = 1, *self._space.shape
+        return torch.zeros(shape, dtype=torch.uint8, device=device)
+
+    def local_channels(self, remedy: str) -> int:
+        """The depth of the encoder's feature map, if it offers one."""
+        if not all(hasattr(self.encoder, x) for x in ("feature_map", "head")):
+            raise TypeError(
+                "a local term needs an encoder with the methods feature_map, "
+                "from images to [B, C, H, W], and head, from that to "
+                f"features; add them, or set {remedy}"
+            )
+        with torch.no_grad():
+            return int(self.encoder.feature_map(self.blank()).shape[1])

@@ -1,0 +1,37 @@
+"""The agents that the command line knows, and importing a user's own."""
+
+import pkgutil
+import sys
+from inspect import isabstract
+from pathlib import Path
+
+from rlbook.agents import A2C, A3C, DDPG, DQN, MAML, PPO, SAC, TD3, TRPO, VPG
+from rlbook.training import Agent
+
+ALGORITHMS: dict[str, type[Agent]] = {
+    kind.__name__.lower(): kind
+    for kind in (VPG, A2C, A3C, PPO, TRPO, MAML, DQN, DDPG, TD3, SAC)
+}
+
+
+def import_agent(name: str) -> type[Agent]:
+    """The class ``module:Class``. The module may be in the working folder."""
+    module, _, attribute = name.partition(":")
+    if module.endswith(".py") or not all(
+        word.isidentifier() for word in [*module.split("."), attribute]
+    ):
+        raise ValueError(
+            "name your agent as MODULE:CLASS, such as mymodule:MyAgent for a "
+            f"class in mymodule.py, and not as {name!r}"
+        )
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (AttributeError, ModuleNotFoundError) as error:
+        raise ValueError(f"cannot import {name}: {error}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise TypeError(f"{name} is not a subclass of rlbook.training.Agent")
+    if isabstract(kind):
+        missing = " and ".join(sorted(kind.__abstractmethods__))
+        raise TypeError(f"{name} must define {missing}")
+    return kind

@@ -1,0 +1,1 @@
+"""Stepping environments, and checking what they return."""

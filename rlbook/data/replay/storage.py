@@ -1,0 +1,299 @@
+"""The storage under a replay buffer, which keeps each observation once.
+
+A slot holds one transition, without its next observation. Its *link* is the
+slot of the transition that followed, whose observation that is. Where none
+followed, at an episode's end, a gap, or an environment's newest step, the link
+is negative and names a spare row that holds the observation.
+
+A link always leads to a newer slot, and the oldest slot is overwritten first.
+So no link dangles, and no chain of links crosses an ending or the write
+position.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rlbook.core.arrays import to_array
+from rlbook.core.machine_memory import machine_memory
+from rlbook.core.spaces import follow, leaf_spaces
+from rlbook.data.batches import Rollout
+
+_NOT_COLUMNS = ("obs", "next_obs", "extras", "after_gap")
+_MASKS = ("mask", "next_mask")
+EXTRA = "extras/"
+Arrays = list[np.ndarray]
+
+
+class Ring:
+    """Transitions in slots 0 to ``capacity`` − 1.
+
+    Attributes:
+        added: transitions written so far, overwritten ones included.
+        obs: an array ``[capacity, ...]`` for each part of an observation.
+        columns: one for each other field, and for each extra.
+        links: as above.
+    """
+
+    def __init__(self, capacity: int, space: spaces.Space):
+        self.capacity, self.added = capacity, 0
+        self._leaves = leaf_spaces(space)
+        self._bytes_a_slot = 0
+        kinds = [(x.shape, _stored_type(x)) for _, x in self._leaves]
+        *self.obs, self.links = self._allocate([*kinds, ((), np.int64)])
+        self.columns: dict[str, np.ndarray] = {}
+        self._spares = [np.zeros_like(leaf[:0]) for leaf in self.obs]
+        self._free: list[int] = []
+        # For each environment, the count at which its last step was added.
+        self._newest = np.zeros(0, dtype=np.int64)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all the arrays."""
+        spare = sum(leaf.nbytes for leaf in self._spares)
+        return self.capacity * self._bytes_a_slot + spare
+
+    def write(self, rollout: Rollout) -> np.ndarray:
+        """Add a rollout, row by row. Returns the slots that it took."""
+        steps, width = rollout.terminated.shape
+        total = steps * width
+        for tree in (rollout.obs, rollout.next_obs):
+            self._keep_precision(self._parts(tree))
+        obs, next_obs = map(self._flat, (rollout.obs, rollout.next_obs))
+        columns = self._fitted(_columns_of(rollout))
+        follows = np.ones(total, dtype=bool)
+        if rollout.after_gap is not None:
+            follows = ~to_array(rollout.after_gap).ravel()
+        ended = columns["terminated"] | columns["truncated"]
+        is_linked = np.zeros(total, dtype=bool)
+        is_linked[:-width] = (follows[width:] & ~ended[:-width]) & _equal(
+            [x[:-width] for x in next_obs], [x[width:] for x in obs]
+        )
+        counts = self.added + np.arange(total)
+        self._link_to_last([x[:width] for x in obs], follows[:width])
+
+        kept = slice(-self.capacity, None)  # a rollout may outgrow the ring
+        slots = counts[kept] % self.capacity
+        self._release(slots[slots < len(self)])
+        for stored, new in zip(self.obs, obs, strict=True):
+            stored[slots] = new[kept]
+        for name, stored in self.columns.items():
+            stored[slots] = columns[name][kept] if name in columns else True
+        self.links[slots] = (slots + width) % self.capacity
+        ends = ~is_linked[kept]
+        self.links[slots[ends]] = ~self._keep(
+            [x[kept][ends] for x in next_obs]
+        )
+        self._newest = np.where(ended[-width:], -1, counts[-width:])
+        self.added += total
+        return slots
+
+    def next_obs(self, slots: np.ndarray) -> Arrays:
+        """Where the transitions in these slots led."""
+        links = self.links[slots]
+        ends = (links < 0).nonzero()
+        found = [leaf.take(links, 0, mode="clip") for leaf in self.obs]
+        for leaf, spares in zip(found, self._spares, strict=True):
+            leaf[ends] = spares.take(~links[ends], 0)
+        return found
+
+    def state_dict(self) -> dict[str, Any]:
+        """The filled slots, as tensors that share their memory."""
+
+        def filled(array: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(array[: len(self)])
+
+        return {
+            "capacity": self.capacity,
+            "added": self.added,
+            "obs": [filled(leaf) for leaf in self.obs],
+            "columns": {k: filled(x) for k, x in self.columns.items()},
+            "links": filled(self.links),
+            "spares": [torch.from_numpy(leaf) for leaf in self._spares],
+            "free": torch.tensor(self._free, dtype=torch.int64),
+            "newest": torch.from_numpy(self._newest),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Fill a new ring with a copy of what ``state_dict`` gave."""
+        shapes = [x.shape[1:] for x in state["obs"]]
+        if (state["capacity"], shapes) != (
+            self.capacity,
+            [x.shape[1:] for x in self.obs],
+        ):
+            raise ValueError(
+                f"the stored buffer has a capacity of {state['capacity']:,} "
+                f"and observations of shape {[list(x) for x in shapes]}; "
+                "load it into one that is built alike"
+            )
+        self._keep_precision([leaf.numpy() for leaf in state["obs"]])
+        self.added = state["added"]
+        columns = self._fitted(
+            {k: x.numpy() for k, x in state["columns"].items()}
+        )
+        stored = [self.links, *self.obs, *map(self.columns.get, columns)]
+        saved = [state["links"], *state["obs"], *columns.values()]
+        for array, values in zip(stored, saved, strict=True):
+            array[: len(self)] = to_array(values)  # type: ignore[index]
+        self._spares = [leaf.numpy().copy() for leaf in state["spares"]]
+        self._free = state["free"].tolist()
+        self._newest = state["newest"].numpy().copy()
+
+    def _link_to_last(self, obs: Arrays, follows: np.ndarray) -> None:
+        """Join a rollout's first row to the last row of the one before."""
+        if len(self._newest) != len(follows):
+            return
+        is_stored = self._newest >= self.added - len(self)
+        (envs,) = (follows & is_stored).nonzero()
+        slots = self._newest[envs] % self.capacity
+        fits = _equal(self.next_obs(slots), [x[envs] for x in obs])
+        self._release(slots[fits])
+        self.links[slots[fits]] = (self.added + envs[fits]) % self.capacity
+
+    def _release(self, slots: np.ndarray) -> None:
+        links = self.links[slots]
+        self._free += (~links[links < 0]).tolist()
+
+    def _keep(self, obs: Arrays) -> np.ndarray:
+        """Put observations in spare rows, and return those."""
+        count, before = len(obs[0]), len(self._spares[0])
+        if count > len(self._free):
+            more = max(count - len(self._free), before // 4)
+            self._spares = [
+                np.concatenate([x, np.zeros((more, *x.shape[1:]), x.dtype)])
+                for x in self._spares
+            ]
+            self._free += range(before, before + more)
+        rows = np.array([self._free.pop() for _ in range(count)], np.int64)
+        for spares, leaf in zip(self._spares, obs, strict=True):
+            spares[rows] = leaf
+        return rows
+
+    def _flat(self, obs: Any) -> Arrays:
+        """Each part ``[T × N, ...]``, in the type that it is stored in."""
+        pairs = zip(self._parts(obs), self.obs, strict=True)
+        return [_as_type(x, like.dtype, "an observation") for x, like in pairs]
+
+    def _parts(self, obs: Any) -> Arrays:
+        parts = []
+        for route, leaf in self._leaves:
+            try:
+                given = to_array(follow(obs, route).flatten(0, 1))
+            except (AttributeError, LookupError, TypeError):
+                given = np.zeros(0, dtype=object)
+            if given.dtype == object or given.shape[1:] != leaf.shape:
+                raise ValueError(
+                    f"the rollout's observations{list(route) or ''} are not "
+                    f"of the buffer's space, {leaf}"
+                )
+            parts.append(given)
+        return parts
+
+    def _keep_precision(self, parts: Arrays) -> None:
+        """Store a part as float64 from the first time that it comes so."""
+        for index, part in enumerate(parts):
+            old = self.obs[index]
+            if part.dtype == np.float64 and old.dtype == np.float32:
+                self.obs[index] = self._widened(old, np.float64)
+                self._spares[index] = self._spares[index].astype(np.float64)
+
+    def _widened(self, old: np.ndarray, kind: Any) -> np.ndarray:
+        """A copy of a stored array in another type, to take its place."""
+        (new,) = self._allocate([(old.shape[1:], kind)])
+        new[: len(self)] = old[: len(self)]
+        self._bytes_a_slot -= old[0].nbytes
+        return new
+
+    def _fitted(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Make room for new columns, and refuse ones that do not fit."""
+        odd = (columns.keys() ^ self.columns.keys()) - set(_MASKS)
+        for name in columns.keys() & self.columns.keys():
+            stored = self.columns[name]
+            if columns[name].shape[1:] != stored.shape[1:]:
+                odd.add(name)
+            # An extra may be 0 for a whole rollout, and 0.5 later.
+            is_float = columns[name].dtype.kind == "f"
+            if (
+                name.startswith(EXTRA)
+                and is_float
+                and stored.dtype.kind != "f"
+            ):
+                stored = self.columns[name] = self._widened(stored, np.float32)
+            columns[name] = _as_type(columns[name], stored.dtype, name)
+        if self.columns and odd:
+            raise ValueError(
+                f"this rollout differs from the stored ones in {sorted(odd)}; "
+                "all must have the same fields, of the same shapes"
+            )
+        if new := {k: x for k, x in columns.items() if k not in self.columns}:
+            kinds = [(x.shape[1:], x.dtype) for x in new.values()]
+            self.columns |= zip(new, self._allocate(kinds), strict=True)
+            for name in new.keys() & _MASKS:
+                self.columns[name][: len(self)] = True
+        return columns
+
+    def _allocate(self, kinds: list[tuple[tuple[int, ...], Any]]) -> Arrays:
+        # The system hands out memory only when it is first written, so
+        # without this check the run would be killed hours later.
+        each = self._bytes_a_slot + sum(
+            math.prod(shape) * np.dtype(kind).itemsize for shape, kind in kinds
+        )
+        need = (
+            f"a buffer of {self.capacity:,} transitions needs at least "
+            f"{self.capacity * each / 1e9:,.1f} GB, at {each:,} bytes each"
+        )
+        if self.capacity * each > (memory := machine_memory()):
+            raise ValueError(
+                f"{need}, and this machine has {memory / 1e9:,.1f} GB; make "
+                f"its size well under {int(memory / each):,}"
+            )
+        try:
+            arrays = [np.zeros((self.capacity, *s), kind) for s, kind in kinds]
+        except MemoryError:
+            raise ValueError(f"{need}; make it smaller") from None
+        self._bytes_a_slot = each
+        return arrays
+
+
+def _stored_type(space: Any) -> Any:
+    return np.float32 if space.dtype.kind == "f" else space.dtype
+
+
+def _as_type(given: np.ndarray, kind: np.dtype, name: str) -> np.ndarray:
+    cast = given.astype(kind, copy=False)
+    if cast is not given and kind.kind != "f" and (cast != given).any():
+        raise ValueError(
+            f"{name} is stored as {kind}, which cannot hold "
+            f"{given[cast != given][0]}; mend the environment or its space"
+        )
+    return cast
+
+
+def _columns_of(rollout: Rollout) -> dict[str, np.ndarray]:
+    fields = {k: v for k, v in vars(rollout).items() if k not in _NOT_COLUMNS}
+    fields |= {EXTRA + name: x for name, x in rollout.extras.items()}
+    for name in ("terminated", "truncated"):
+        fields[name] = fields[name].bool()
+    fields["reward"] = fields["reward"].float()
+    given = {name: x for name, x in fields.items() if x is not None}
+    for name, x in given.items():
+        if x.shape[:2] != rollout.terminated.shape:
+            raise ValueError(
+                f"the rollout's {name} must begin with the axes "
+                f"{list(rollout.terminated.shape)}, not {list(x.shape)}"
+            )
+    if fields["reward"].dim() != 2 or not fields["reward"].isfinite().all():
+        raise ValueError("each step's reward must be one finite number")
+    return {name: to_array(x.flatten(0, 1)) for name, x in given.items()}
+
+
+def _equal(first: Arrays, second: Arrays) -> np.ndarray:
+    """For each row, whether two observations agree in every part."""
+    pairs = zip(first, second, strict=True)
+    return np.all([(a == b).all(tuple(range(1, a.ndim))) for a, b in pairs], 0)

@@ -1,0 +1,1 @@
+"""Reading a learning curve, and judging it."""

@@ -1,0 +1,1 @@
+"""Testing an agent on tiny tasks whose answers are known."""

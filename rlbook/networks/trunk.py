@@ -1,0 +1,83 @@
+"""The layers between an observation and a policy's or a critic's head."""
+
+from collections.abc import Sequence
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlbook.core.spaces import Tree
+from rlbook.networks.encoders.custom import EncoderSource, make_encoder
+from rlbook.networks.layers import hidden_layers
+from rlbook.networks.lstm import LSTMMemory
+
+
+class Trunk(nn.Module):
+    """An encoder, an LSTM if it has ``lstm_units``, and hidden layers.
+
+    Args:
+        space: the space of one observation.
+        hidden: widths of the hidden layers.
+        activation: after each of them.
+        normalize_obs: standardise Box observations, other than images.
+        lstm_units: the size of the LSTM; 0 leaves it out.
+        encoder: your own module, or a function from ``space`` to one.
+        float_images: take a Box of floats for an image, if it looks like one.
+        convolve: give each image a convolutional network.
+        notes: further inputs of the LSTM, which are kept in the memory.
+
+    Attributes:
+        encoder: turns observations into vectors.
+        size: the number of features that come out.
+        memory_size: the length of a memory; 0 without an LSTM.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        hidden: Sequence[int] = (64, 64),
+        activation: str = "tanh",
+        normalize_obs: bool = True,
+        lstm_units: int = 0,
+        encoder: EncoderSource | None = None,
+        float_images: bool = True,
+        convolve: bool = True,
+        notes: int = 0,
+    ):
+        super().__init__()
+        self.encoder = make_encoder(
+            space, normalize_obs, encoder, convolve, float_images
+        )
+        inputs = self.encoder.size
+        self.lstm = (
+            LSTMMemory(inputs, lstm_units, notes) if lstm_units else None
+        )
+        self.memory_size = self.lstm.size if self.lstm else 0
+        self.layers = hidden_layers(inputs + lstm_units, hidden, activation)
+        self.size = hidden[-1] if hidden else inputs + lstm_units
+
+    def step(
+        self, obs: Tree, memory: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Features, and the LSTM's new h and c. None is a blank memory."""
+        # forward skips the hooks of a module's call, which are slow.
+        x = self.encoder.forward(obs)
+        if self.lstm is None:
+            return self.layers.forward(x), []
+        if memory is None:
+            memory = x.new_zeros(*x.shape[:-1], self.memory_size)
+        h, c = self.lstm.forward(x, memory)
+        return self.layers.forward(torch.cat([x, h], -1)), [h, c]
+
+    def unroll(
+        self, obs: Tree, memory: Tensor | None, ended: Tensor
+    ) -> Tensor:
+        """Features ``[T, N, size]``, with gradients through time."""
+        x = self.encoder.forward(obs)
+        if self.lstm is not None:
+            if memory is None:
+                raise ValueError(
+                    "an LSTM needs the rollout's memory to unroll"
+                )
+            x = torch.cat([x, self.lstm.unroll(x, memory, ended)], -1)
+        return self.layers.forward(x)

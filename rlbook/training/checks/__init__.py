@@ -1,0 +1,1 @@
+"""Checks of sizes, spaces and returns, before and during a run."""

@@ -1,0 +1,1 @@
+"""Evaluating and comparing agents, and the statistics of the results."""

@@ -1,0 +1,175 @@
+"""Adam, with gradient clipping, a schedule and a check for NaN."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.optim.adam import adam
+
+from rlbook.core.checks import NonFiniteError, real_number
+from rlbook.core.deferred_reads import read_later, reads_are_held
+
+
+class LinearSchedule(NamedTuple):
+    """A value that moves from ``first`` to ``last`` over ``duration`` steps.
+
+    Call it with the steps so far. A duration of 0 keeps it at ``first``.
+    """
+
+    first: float
+    last: float
+    duration: int
+
+    def __call__(self, steps: int) -> float:
+        progress = min(steps / self.duration, 1) if self.duration else 0
+        return self.first + progress * (self.last - self.first)
+
+
+class Adam:
+    """The optimiser of every agent. Kingma and Ba (2015).
+
+    It takes the same steps as ``torch.optim.Adam``, whose class costs seconds
+    to import. Use it through an agent's ``descend``.
+
+    Args:
+        module: holds the weights to train, already on their device.
+        lr: the learning rate. If it is a :class:`LinearSchedule`, the agent
+            that has this optimiser as an attribute follows it.
+        max_grad_norm: longer gradients are scaled down to this; 0 clips none.
+
+    Attributes:
+        lr: the learning rate as it now stands.
+        weights: the module's parameters.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        lr: float | LinearSchedule,
+        max_grad_norm: float = 0,
+    ):
+        if not isinstance(module, nn.Module):
+            raise TypeError(
+                "Adam takes a module, and not its parameters; put several "
+                "modules in an nn.ModuleList"
+            )
+        self.weights: list[Any] = list(module.parameters())
+        if not self.weights:
+            raise ValueError("the module has no weights to train")
+        self._schedule = lr if callable(lr) else None
+        self.lr = real_number("lr", lr(0) if callable(lr) else lr)
+        self.max_grad_norm = real_number("max_grad_norm", max_grad_norm)
+        self.loss_name = "loss"  # for error messages
+        # By the index of a weight, from its first gradient on.
+        self.state: dict[int, dict[str, Tensor]] = {}
+
+    def follow_schedule(self, steps: int) -> None:
+        """Set ``lr`` for this many steps so far, if it has a schedule."""
+        if self._schedule is not None:
+            self.lr = self._schedule(steps)
+
+    def backpropagate(self, loss: Tensor) -> Tensor:
+        """Replace each ``.grad`` by that of ``loss``, clipped.
+
+        Returns the norm before clipping, or raises if it is not finite.
+        """
+        return backpropagate(
+            self.weights, loss, self.max_grad_norm, self.loss_name
+        )
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Move every weight that has a gradient."""
+        weights, gradients, states = [], [], []
+        for index, weight in enumerate(self.weights):
+            if (gradient := weight.grad) is not None:
+                weights.append(weight)
+                gradients.append(gradient)
+                states.append(self.state.get(index) or self.first_state(index))
+        adam(
+            weights,
+            gradients,
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            fused=_can_fuse(self.weights[0]),
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.lr,
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def first_state(self, index: int) -> dict[str, Tensor]:
+        """Give one weight a step count and two moments of 0."""
+        weight = self.weights[index]
+        device = weight.device if _can_fuse(weight) else "cpu"
+        self.state[index] = {
+            "step": torch.zeros((), dtype=torch.float32, device=device),
+            "exp_avg": torch.zeros_like(weight),
+            "exp_avg_sq": torch.zeros_like(weight),
+        }
+        return self.state[index]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The moments and the rate, laid out as by torch's optimisers."""
+        group = {"lr": self.lr, "params": list(range(len(self.weights)))}
+        return {"state": self.state, "param_groups": [group]}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """Take a copy of a ``state_dict``, on the weights' device."""
+        (group,) = saved["param_groups"]
+        if len(group["params"]) != len(self.weights):
+            raise ValueError("the state is that of another module's optimiser")
+        self.lr, self.state = group["lr"], {}
+        for index, state in saved["state"].items():
+            for name, own in self.first_state(index).items():
+                own.copy_(state[name].reshape(own.shape))
+
+
+def backpropagate(
+    weights: list[Any], loss: Tensor, max_norm: float, name: str
+) -> Tensor:
+    """``Adam.backpropagate`` for any weights; ``name`` names the loss."""
+    if loss.numel() != 1:
+        raise ValueError(
+            f"the {name} must be one number, but has shape "
+            f"{list(loss.shape)}; take its mean"
+        )
+    for weight in weights:
+        weight.grad = None
+    loss.backward()
+    gradients = [g for weight in weights if (g := weight.grad) is not None]
+    norm = get_total_norm(gradients)
+    if reads_are_held():
+        figures = torch.stack([loss.detach().squeeze(), norm.to(loss.device)])
+        read_later(figures, lambda read: _check_finite(name, *read))
+        is_bad = ~figures.isfinite().all()
+        for gradient in gradients:  # the error will come after the step
+            gradient.masked_fill_(is_bad, 0)
+        length, used = math.inf, norm.masked_fill(is_bad, 0)
+    else:
+        length, used = norm.item(), norm
+        _check_finite(name, loss.item(), length)
+    # Clipping would multiply a gradient that is clearly short enough by 1.
+    if max_norm and length + 1e-6 > 0.999 * max_norm:
+        clip_grads_with_norm_(weights, max_norm, used)
+    return norm
+
+
+def _can_fuse(weight: Tensor) -> bool:
+    return weight.device.type in ("cpu", "cuda")
+
+
+def _check_finite(name: str, loss: float, norm: float) -> None:
+    if not (math.isfinite(loss) and math.isfinite(norm)):
+        raise NonFiniteError(
+            f"the {name} is {loss:g} and its gradient's norm is {norm:g}; a "
+            "NaN or infinite step was not taken. Lower the learning rate, or "
+            "scale the rewards down"
+        )
