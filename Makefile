@@ -40,6 +40,6 @@ $(READY): requirements.txt pyproject.toml
 	@test -x $(RUN) || $(PYTHON) tools/check_system.py
 	test -x $(RUN) || $(PYTHON) -m venv $(VENV)
 	@$(RUN) tools/check_system.py
-	$(RUN) -m pip install --quiet -r requirements.txt
+	$(RUN) -m pip install --quiet $(PIP_OPTIONS) -r requirements.txt
 	$(RUN) -m pip install --quiet --no-deps -e .
 	touch $@

@@ -84,6 +84,7 @@ parts:
       - file: book/reference/fine_tuning
       - file: book/reference/meta_learning
       - file: book/reference/off_policy
+      - file: book/reference/own_agent
       - file: book/reference/batches
       - file: book/reference/auxiliary
       - file: book/reference/scale

@@ -104,7 +104,7 @@ class SPRObjective(Objective):
             }
         log, losses, accuracies = {}, [], []
         for head, latent in starts.items():
-            foreseen = self._unroll(head, latent, snippets.action)[valid]
+            foreseen = self.unroll(head, latent, snippets.action)[valid]
             guesses = self.predictors[head](online.project(head, foreseen))
             losses.append(prediction_loss(guesses, targets[head]))
             accuracies.append(_accuracy(guesses, targets[head], valid))
@@ -112,7 +112,7 @@ class SPRObjective(Objective):
         accuracy = torch.stack(accuracies).mean()
         return {"loss": torch.stack(losses).sum(), "accuracy": accuracy} | log
 
-    def _unroll(self, head: str, latent: Tensor, actions: Tensor) -> Tensor:
+    def unroll(self, head: str, latent: Tensor, actions: Tensor) -> Tensor:
         """The latents ``[k, B, ...]`` that the actions should lead to."""
         foreseen = []
         for action in self.coder(actions):

@@ -163,12 +163,13 @@ class AgentTrainer(AuxiliaryTrainer):
         trains_encoder = any(x is self._shared[0] for x in optimizer.weights)
         if self.method.update_ratio or not trains_encoder:
             return
-        agents = [weight.grad for weight in self._shared]
+        of_agent = [weight.grad for weight in self._shared]
+        # This replaces each .grad, and steps the loss's own heads.
         self._descend(self._snippets_for(agent, batch), self.method.weight)
-        for weight, other in zip(self._shared, agents, strict=True):
-            if other is not None:
-                ours = weight.grad
-                weight.grad = other if ours is None else ours + other
+        for weight, gradient in zip(self._shared, of_agent, strict=True):
+            if gradient is not None:
+                own = weight.grad
+                weight.grad = gradient if own is None else own + gradient
 
     def after_iteration(self, agent: Any) -> dict[str, Any]:
         """Make the updates that the new steps earn, and return the log."""

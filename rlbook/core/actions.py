@@ -23,6 +23,7 @@ class ActionMap:
 
     def __init__(self, space: spaces.Space, unit: float = 0):
         self._space, self._leaves = space, action_leaves(space)
+        self._is_discrete = isinstance(space, spaces.Discrete)
         self._scales = [
             action_origin_and_unit(x, unit)
             if isinstance(x, spaces.Box)
@@ -33,6 +34,9 @@ class ActionMap:
         self._indices = sum(math.prod(x.shape) for x, box in pairs if not box)
 
     def __call__(self, actions: np.ndarray) -> Tree:
+        if self._is_discrete:  # the usual case, so make it quick
+            space: Any = self._space
+            return (actions + space.start).astype(space.dtype, copy=False)
         if self._space.shape is not None:  # the space is not nested
             return _convert(actions, self._space, self._scales[0])
         indices, numbers = np.split(actions, [self._indices], 1)

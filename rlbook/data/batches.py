@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import Any, Self
 
@@ -20,7 +20,11 @@ class _Batch:
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The same kind of batch, with ``function`` applied to each array."""
-        return type(self)(**tree_map(function, self.parts()))
+        mapped = {
+            name: function(x) if type(x) is Tensor else tree_map(function, x)
+            for name, x in self.parts().items()
+        }
+        return type(self)(**mapped)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +81,7 @@ class Rollout(_Batch):
                     f"the extra {name!r} must begin with the axes "
                     f"{list(self.terminated.shape)}, not {list(extra.shape)}"
                 )
-        return replace(self, extras=self.extras | extras)
+        return type(self)(**vars(self) | {"extras": self.extras | extras})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,12 +65,12 @@ class Trial(PreviousActionReward):
             info = {k: v for k, v in info.items() if k not in MASK_NAMES}
             info = fresh | info
         flat = spaces.flatten(self.env.action_space, action)
-        extended = self._extend(obs, flat, reward, has_ended and not is_over)
+        extended = self.extended(obs, flat, reward, has_ended and not is_over)
         return extended, reward, is_over, False, info
 
-    def _extend(
+    def extended(
         self, obs: Any, action: Any, reward: Any, first: bool
     ) -> dict[str, Any]:
         progress = np.array([self._finished / self.episodes], np.float32)
-        extended = super()._extend(obs, action, reward, first)
+        extended = super().extended(obs, action, reward, first)
         return extended | {"progress": progress}

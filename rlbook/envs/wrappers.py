@@ -51,7 +51,7 @@ class PreviousActionReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Start an episode, with no action behind it."""
         obs, info = self.env.reset(seed=seed, options=options)
-        return self._extend(obs, self._no_action, 0.0, first=True), info
+        return self.extended(obs, self._no_action, 0.0, first=True), info
 
     def step(
         self, action: Any
@@ -59,10 +59,10 @@ class PreviousActionReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Step the environment, and report the action and its reward."""
         flat = spaces.flatten(self.env.action_space, action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        extended = self._extend(obs, flat, reward, first=False)
+        extended = self.extended(obs, flat, reward, first=False)
         return extended, reward, terminated, truncated, info
 
-    def _extend(
+    def extended(
         self, obs: Any, action: Any, reward: Any, first: bool
     ) -> dict[str, Any]:
         return {

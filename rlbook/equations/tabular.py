@@ -18,7 +18,7 @@ def state_values(mdp: TabularMDP, policy: Tensor, gamma: float) -> Tensor:
     policy = checked_policy(mdp, policy)
     moves = torch.einsum("sa,san->sn", policy, mdp.live_transitions)
     rewards = torch.einsum("sa,sa->s", policy, mdp.mean_rewards)
-    return torch.linalg.solve(_bellman_matrix(moves, gamma), rewards)
+    return torch.linalg.solve(bellman_matrix(moves, gamma), rewards)
 
 
 def action_values(mdp: TabularMDP, values: Tensor, gamma: float) -> Tensor:
@@ -76,7 +76,7 @@ def state_visits(mdp: TabularMDP, policy: Tensor, gamma: float) -> Tensor:
     """
     policy = checked_policy(mdp, policy)
     moves = torch.einsum("sa,san->sn", policy, mdp.live_transitions)
-    return torch.linalg.solve(_bellman_matrix(moves, gamma).T, mdp.start)
+    return torch.linalg.solve(bellman_matrix(moves, gamma).T, mdp.start)
 
 
 def exact_policy_gradient(
@@ -91,7 +91,7 @@ def exact_policy_gradient(
     return visits[:, None] * policy * exact_advantages(mdp, policy, gamma)
 
 
-def _bellman_matrix(moves: Tensor, gamma: float) -> Tensor:
+def bellman_matrix(moves: Tensor, gamma: float) -> Tensor:
     """I − γ P_π, if it can be inverted."""
     gamma = real_number("gamma", gamma, 0, 1)
     matrix = torch.eye(len(moves), dtype=moves.dtype) - gamma * moves

@@ -42,7 +42,7 @@ class Critic(nn.Module):
 
     def standardized(self, features: Tensor) -> Tensor:
         """The same values in the units of ``scale(targets)``."""
-        values = self.layers(features)
+        values = self.layers.forward(features)
         return values if self._terms else values.squeeze(-1)
 
 

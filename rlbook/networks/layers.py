@@ -12,7 +12,6 @@ from torch.nn.functional import linear
 from rlbook.core.checks import one_of
 
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
-Layer = tuple[Tensor, Tensor]  # a weight and a bias
 
 
 class _MLP(nn.ModuleList):
@@ -20,25 +19,20 @@ class _MLP(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         # Calling each small layer as a module costs more than its arithmetic.
-        layers: Any = [(x.weight, x.bias) for x in self]
-        if not layers:
-            return x
-        if x.dim() == layers[0][0].dim() == 3:
-            return self._through(layers, _stacked, x)
-        if x.dim() <= 2:
-            return self._through(layers, linear, x)
-        # With more axes each layer would give a view, and autograd makes
-        # three copies to follow an activation that overwrites one.
-        rows = self._through(layers, linear, x.flatten(0, -2))
-        return rows.view(*x.shape[:-1], rows.shape[-1])
-
-    def _through(self, layers: list[Layer], affine: Any, x: Tensor) -> Tensor:
-        *hidden, last = layers
-        activate = ACTIVATIONS[self.activation]
-        for weight, bias in hidden:
-            x = activate(affine(x, weight, bias))
-        x = affine(x, *last)
-        return x if self.has_linear_output else activate(x)
+        shape, count, affine = x.shape, len(self), cast(Any, linear)
+        for depth, layer in enumerate(self, 1):
+            weight = layer.weight
+            if depth == 1 and len(shape) > 2:
+                if len(shape) == cast(Tensor, weight).dim() == 3:
+                    affine = _stacked
+                else:
+                    # Each layer would give a view, and autograd makes three
+                    # copies to follow an activation that overwrites one.
+                    x = x.flatten(0, -2)
+            x = affine(x, weight, layer.bias)
+            if depth < count or not self.has_linear_output:
+                x = ACTIVATIONS[self.activation](x)
+        return x if x.dim() == len(shape) else x.view(*shape[:-1], x.shape[-1])
 
 
 def _stacked(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

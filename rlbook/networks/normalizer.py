@@ -53,8 +53,10 @@ class RunningNormalizer(nn.Module):
         shift = batch_mean - mean
         variance = torch.lerp(old_variance, batch_variance, share)
         variance += share * (1 - share) * shift * shift
-        read_later(is_finite := variance.isfinite().all(), self._check)
-        if reads_are_held():  # so the error is yet to come: change nothing
+        if not reads_are_held():
+            self._check(np.isfinite(variance.numpy(force=True)).all())
+        else:  # the error is yet to come, so change nothing
+            read_later(is_finite := variance.isfinite().all(), self._check)
             shift = shift.where(is_finite, 0)
             variance = variance.where(is_finite, old_variance)
             count -= len(batch) * ~is_finite
@@ -73,7 +75,7 @@ class RunningNormalizer(nn.Module):
             )
         return batch.reshape(-1, *shape)
 
-    def _check(self, is_finite: np.ndarray) -> None:
+    def _check(self, is_finite: np.ndarray | np.bool_) -> None:
         if not is_finite:
             raise NonFiniteError(
                 f"the variance of the {self.name}s is NaN or infinite in "

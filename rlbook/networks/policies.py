@@ -79,7 +79,7 @@ class GaussianPolicy(_Policy):
         """π(· | s) for features ``[..., inputs]``."""
         if mask is not None:
             raise ValueError("only Discrete actions can be masked")
-        mean = self.mean(features)
+        mean = self.mean.forward(features)
         return Gaussian(mean, self.log_std.expand_as(mean))
 
 
@@ -123,7 +123,7 @@ class FactoredPolicy(_Policy):
         self, features: Tensor, mask: Tensor | None = None
     ) -> Factored:
         """π(· | s) for features ``[..., inputs]``."""
-        logits, mean = self.outputs(features).split(self._widths, -1)
+        logits, mean = self.outputs.forward(features).split(self._widths, -1)
         choices = numbers = None
         if len(self.slots):
             if mask is None:

@@ -99,10 +99,11 @@ class TargetNetwork(nn.Module):
             target().copy_(online())
 
 
-def _getter(network: nn.Module, name: str) -> Callable[[], Tensor]:
+def _getter(network: nn.Module, name: str) -> Callable[[], Any]:
     """A function that fetches whichever tensor then has that name."""
     path, _, attribute = name.rpartition(".")
-    return partial(getattr, network.get_submodule(path), attribute)
+    # getattr would try the ordinary attributes first, which is far slower.
+    return partial(network.get_submodule(path).__getattr__, attribute)
 
 
 def _rate(name: str, value: float) -> float:

@@ -166,14 +166,14 @@ class OffPolicyAgent(Agent):
         """
         if self._updates_at_store is None:
             raise RuntimeError("call self.store(rollout) before sampling")
-        config = self.config
+        config, unit = self.config, self.reward_scale.unit
         for batch in self._draws(self._updates_owed):
             if not self.updates:  # the warm-up has changed the normalisers
                 for target in self._target_networks():
                     target.sync()
             if config.shift or config.intensity:
                 batch = self._augmented(batch)
-            yield replace(batch, reward=batch.reward / self.reward_scale.unit)
+            yield Transitions(**vars(batch) | {"reward": batch.reward / unit})
             self.updates += 1
             self._updates_owed -= 1
             self._update_priorities(batch)
@@ -260,9 +260,11 @@ class OffPolicyAgent(Agent):
 
     def _critics(self) -> list[Any]:
         """Every module that has ``rescale``, target networks included."""
-        found, waiting = {}, list(self._networks())
+        found, waiting = {}, [*vars(self).values()]
         while waiting:
-            if hasattr(module := waiting.pop(), "rescale"):
+            if not isinstance(module := waiting.pop(), nn.Module):
+                continue
+            if hasattr(type(module), "rescale"):
                 found[id(module)] = module
             else:
                 waiting += module.children()

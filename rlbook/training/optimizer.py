@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from torch.optim.adam import adam
 
@@ -58,6 +59,7 @@ class Adam:
         self.weights: list[Any] = list(module.parameters())
         if not self.weights:
             raise ValueError("the module has no weights to train")
+        self._is_fused = self.weights[0].device.type in ("cpu", "cuda")
         self._schedule = lr if callable(lr) else None
         self.lr = real_number("lr", lr(0) if callable(lr) else lr)
         self.max_grad_norm = real_number("max_grad_norm", max_grad_norm)
@@ -95,7 +97,7 @@ class Adam:
             [state["exp_avg_sq"] for state in states],
             [],
             [state["step"] for state in states],
-            fused=_can_fuse(self.weights[0]),
+            fused=self._is_fused,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
@@ -108,7 +110,7 @@ class Adam:
     def first_state(self, index: int) -> dict[str, Tensor]:
         """Give one weight a step count and two moments of 0."""
         weight = self.weights[index]
-        device = weight.device if _can_fuse(weight) else "cpu"
+        device = weight.device if self._is_fused else "cpu"
         self.state[index] = {
             "step": torch.zeros((), dtype=torch.float32, device=device),
             "exp_avg": torch.zeros_like(weight),
@@ -145,25 +147,27 @@ def backpropagate(
         weight.grad = None
     loss.backward()
     gradients = [g for weight in weights if (g := weight.grad) is not None]
-    norm = get_total_norm(gradients)
-    if reads_are_held():
+    if reads_are_held():  # on a device, where each operation costs a launch
+        norm = get_total_norm(gradients)
         figures = torch.stack([loss.detach().squeeze(), norm.to(loss.device)])
         read_later(figures, lambda read: _check_finite(name, *read))
         is_bad = ~figures.isfinite().all()
         for gradient in gradients:  # the error will come after the step
             gradient.masked_fill_(is_bad, 0)
-        length, used = math.inf, norm.masked_fill(is_bad, 0)
-    else:
-        length, used = norm.item(), norm
-        _check_finite(name, loss.item(), length)
-    # Clipping would multiply a gradient that is clearly short enough by 1.
+        if max_norm:
+            clip_grads_with_norm_(
+                weights, max_norm, norm.masked_fill(is_bad, 0)
+            )
+        return norm
+    # The same as those two functions, which on the CPU take twice as long.
+    norms = [vector_norm(gradient) for gradient in gradients]
+    norm = vector_norm(torch.stack(norms)) if norms else torch.zeros(())
+    _check_finite(name, loss.item(), length := norm.item())
     if max_norm and length + 1e-6 > 0.999 * max_norm:
-        clip_grads_with_norm_(weights, max_norm, used)
+        factor = (max_norm / (norm + 1e-6)).clamp_(max=1.0)
+        for gradient in gradients:
+            gradient.mul_(factor)
     return norm
-
-
-def _can_fuse(weight: Tensor) -> bool:
-    return weight.device.type in ("cpu", "cuda")
 
 
 def _check_finite(name: str, loss: float, norm: float) -> None:

@@ -121,7 +121,7 @@ def test_a_non_finite_loss_stops_training(name, task):
     agent = sabotaged(name, task, lambda obs, _, *rest: (obs, 1e300, *rest))
     with pytest.raises(
         rlbook.NonFiniteError,
-        match=r"after 32 steps: .* (loss|returns|rewards) is",
+        match=r"after 32 steps: .* (loss|loss of \w+|returns|rewards) is",
     ):
         agent.learn(100, progress=False)
     check_usable(agent, 32)

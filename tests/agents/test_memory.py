@@ -38,7 +38,9 @@ def spied_rollout(agent):
 
     def policy(obs, mask, memory):
         actions, extras = network.act(obs, mask, memory, agent.training_rng)
-        distribution = network.policy(network._step(obs, memory)[0], mask)
+        distribution = network.policy(
+            network._trunks[0].step(obs, memory)[0], mask
+        )
         return actions, extras | {"log_prob": distribution.log_prob(actions)}
 
     return agent._collector.collect(policy, 12)

@@ -134,7 +134,7 @@ def test_outside_an_iteration_a_device_is_checked_at_once():
     with StandIn():
         weight = torch.zeros(1, device=StandIn.device, requires_grad=True)
         with pytest.raises(rlbook.NonFiniteError):
-            backpropagate([weight], weight.sqrt().sum())
+            backpropagate([weight], weight.sqrt().sum(), 0, "loss")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_outside_an_iteration_a_device_is_checked_at_once():
         ("advance", lambda s, a: (s, s, a > 1), r"rewards of shape \[3\]"),
         ("advance", lambda s, a: (s, a > 1, a), "terminated must be bool"),
         ("advance", lambda s, a: (s, a), "must return 3 tensor"),
-        ("advance", lambda s, a: (s, torch.rand(3), a > 1), "two answers"),
+        ("advance", lambda s, a: (s, torch.rand(3), a > 1), "two results"),
     ],
 )
 def test_a_trial_step_finds_silent_mistakes(method, code, message):

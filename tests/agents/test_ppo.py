@@ -55,11 +55,17 @@ def test_the_clip_and_early_stopping_each_hold_the_policy_back():
     assert stopped["kl"].mean() < free["kl"].mean() / 3
 
 
+def run_epochs(agent, rollout):
+    size, epochs = agent.config.batch_size, agent.config.epochs
+    for batch in agent.minibatches(rollout, size, epochs):
+        agent.descend(agent.network_optimizer, agent.loss(batch)[0])
+
+
 def test_the_logged_kl_is_near_the_exact_one():
     agent = rlbook.PPO("CartPole-v1", normalize_obs=False, lr=0.003)
     rollout = agent.estimate(agent.collect())
     before = agent.network.along(rollout)[0].logits
-    agent.update(rollout)
+    run_epochs(agent, rollout)
     after = agent.network.along(rollout)[0].logits
     exact = rlbook.equations.categorical_kl(before, after).mean().item()
     assert agent.measure(rollout)["kl"] == pytest.approx(exact, rel=0.15)
@@ -74,7 +80,7 @@ def test_value_clipping_holds_the_critic_back():
     def movement(clip):
         agent = rlbook.PPO("CartPole-v1", value_clip=clip, lr=0.003, **SMALL)
         rollout = agent.estimate(agent.collect())
-        agent.update(rollout)
+        run_epochs(agent, rollout)
         return agent.network.along(rollout)[1].abs().mean()
 
     assert movement(0.02) < movement(0) / 2

@@ -134,7 +134,7 @@ def test_atc_is_the_papers_loss():
     )
 
 
-def test_stdim_is_a_line_up_at_each_place():
+def test_stdim_is_a_classification_at_each_place():
     objective, drawn = built(METHODS["STDIM"])
     now, later = map(objective.encoder.feature_map, drawn.obs)
     whole, later_whole = map(objective.encoder, drawn.obs)
@@ -152,7 +152,7 @@ def test_stdim_is_a_line_up_at_each_place():
         labels = torch.arange(6).repeat(len(group))
         loss = cross_entropy(scores, labels).item()
         accuracy = (scores.argmax(1) == labels).float().mean()
-        assert log[f"{term}loss"].item() == pytest.approx(loss, 1e-4)
+        assert log[f"{term}_loss"].item() == pytest.approx(loss, 1e-4)
         assert log[f"{term}_accuracy"] == pytest.approx(accuracy)
         total += loss
     assert log["loss"].item() == pytest.approx(total, 1e-4)

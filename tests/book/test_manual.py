@@ -19,6 +19,7 @@ PAGES = {
     "book/reference/fine_tuning.md": 1000,
     "book/reference/meta_learning.md": 4000,
     "book/reference/off_policy.md": 2000,
+    "book/reference/own_agent.md": 1500,
     "book/reference/auxiliary.md": 1000,
     "book/reference/scale.md": 4000,
     "book/reference/debugging.md": 10_000,
@@ -59,6 +60,17 @@ def test_the_loop_of_ones_own_runs():
         "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), namespace
     )
     assert namespace["target"].ticks == 100
+
+
+def test_the_architectures_picture_names_every_folder_and_no_lost_file():
+    picture = ROOT / "book" / "_static" / "architecture.svg"
+    labels = re.findall(
+        r'class="code"[^>]*>([^<]+)<', picture.read_text("utf-8")
+    )
+    shown = set(re.findall(r"[\w/]+", " ".join(labels)))
+    files = list((ROOT / "rlbook").glob("*/**/*.py"))
+    folders = {f"{file.parent.name}/" for file in files}
+    assert folders <= shown <= folders | {file.stem for file in files}
 
 
 def test_the_readmes_links_lead_somewhere():

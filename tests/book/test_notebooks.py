@@ -105,3 +105,8 @@ def test_every_exercise_is_set_and_has_a_solution_that_ci_grades(name):
 def test_the_readmes_figure_is_the_books():
     figures = [notebooks.readme_figure(read(path)) for path in PATHS]
     assert [*filter(None, figures)] == [notebooks.README_FIGURE.read_bytes()]
+
+
+def test_no_private_name_is_used_or_mentioned(path):
+    text = "\n".join(cell.source for cell in read(path).cells)
+    assert re.findall(r"(?:[\w)\]]\.|def |`)(_[a-z]\w*)", text) == []

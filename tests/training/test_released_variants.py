@@ -16,6 +16,7 @@ from rlbook.agents import GRPO, SequencePPO
 from rlbook.cli import main
 from rlbook.networks import SequenceModel
 from tests.support.checkpoints import assert_holds_all_that_was_stored
+from tests.support.pixels import Clock
 
 FOLDER = Path(__file__).parent.parent / "fixtures" / "own-code-v1"
 
@@ -122,3 +123,25 @@ def test_mamls_run_folder_opens_whole(tmp_path):
     found = before_and_after(maml, maml_answers)
     assert found == pytest.approx(stored, abs=1e-3)
     assert main(["resume", str(run), "--steps", "1"]) == 0
+
+
+@pytest.mark.parametrize("base", [rlbook.VPG, rlbook.TRPO, rlbook.A2C])
+def test_a_subclass_on_images_keeps_its_own_parts_and_stays_flattened(base):
+    class WithParts(base):
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments, **keywords)
+            self.extra = torch.nn.Linear(2, 1)
+            self.optimizer = torch.optim.Adam(self.extra.parameters())
+            self.rng = np.random.default_rng(0)
+
+    WithParts.__qualname__ = f"WithParts{base.__name__}"
+    folder = Path(__file__).parent.parent / "fixtures" / "subclass-v1"
+    path = folder / f"{base.__name__}.pt"
+    agent = rlbook.load(path, Clock)
+    assert type(agent) is WithParts and not agent.config.convolve
+    assert_holds_all_that_was_stored(agent, path)
+    expected = json.loads((folder / "expected.json").read_text())
+    obs = np.full((8, 8), 2, np.uint8)
+    answers = [agent.value(obs), agent.act(obs)]
+    assert answers == pytest.approx(expected[base.__name__], rel=1e-4)
+    assert agent.learn(1, progress=False)[-1]["steps"] == 80

@@ -1,7 +1,9 @@
 """Standardising observations, without disturbing a trained network."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,9 +28,9 @@ class ObservationScale(RunningNormalizer):
     entry that is nearly always the same has a tiny standard deviation, which
     would make its rare values huge. It is scaled by the size of those values.
 
-    Values of 64 bits have ``origin`` subtracted before they are rounded to
-    float32, and all the statistics are measured from there. The origin is the
-    sum of two float32 numbers, because some devices have no float64.
+    If float32 cannot hold every value of ``dtype``, ``origin`` is subtracted
+    before they are rounded, and all the statistics are measured from there. It
+    is the sum of two float32 numbers, because some devices have no float64.
     """
 
     center: Tensor
@@ -37,8 +39,10 @@ class ObservationScale(RunningNormalizer):
     was_set: Tensor  # by an update with no limit on its speed
     equal_share: Tensor  # how often a value equals the one before it
 
-    def __init__(self, shape: tuple[int, ...]):
+    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float64):
         super().__init__(shape, "observation")
+        dtype = np.dtype(dtype)
+        self._has_origin = dtype.itemsize > (4 if dtype.kind == "f" else 2)
         self.range = RangeOfValues(shape, growth=1.2)
         self.register_buffer("center", torch.zeros(shape))
         self.register_buffer("gain", torch.ones(shape))
@@ -48,7 +52,7 @@ class ObservationScale(RunningNormalizer):
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``, as float32."""
-        features = (self._from_origin(x) - self.center) * self.gain
+        features = (self._from_origin(x) - self.center).mul_(self.gain)
         return features.clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
 
     @torch.no_grad()
@@ -59,7 +63,8 @@ class ObservationScale(RunningNormalizer):
         fraction of its size if it is larger than 1.
         """
         batch = self._as_rows(batch)
-        if speed == math.inf and batch.dtype in _WIDE_TYPES:
+        is_wide = self._has_origin and batch.dtype in _WIDE_TYPES
+        if speed == math.inf and is_wide:
             self._choose_origin(batch)
         values = self._from_origin(batch)
         rows = self.range.clip_outliers(values)
@@ -107,6 +112,8 @@ class ObservationScale(RunningNormalizer):
         return rare.where(share > _MOSTLY_EQUAL, usual)
 
     def _from_origin(self, x: Tensor) -> Tensor:
+        if not self._has_origin:
+            return x.float()
         if x.dtype is torch.float32:
             return x - self.origin[0]
         if x.dtype in _WIDE_TYPES and not x.is_floating_point():

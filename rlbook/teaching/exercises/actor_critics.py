@@ -94,7 +94,7 @@ def _v_trace(
     return [target(start) for start in range(len(rewards))]
 
 
-def _unroll(
+def unroll(
     cell: Callable[[Tensor, Tensor], Tensor],
     inputs: Tensor,
     first: Tensor,
@@ -271,7 +271,7 @@ EXERCISES: dict[str, FunctionExercise | AgentExercise] = {
                 torch.stack([_flags(".x.."), _flags("..x.")], 1),
             )
         ],
-        _unroll,
+        unroll,
         {
             "no reset": "the state is never cleared",
             "early": "the state is cleared one step early; an episode's "

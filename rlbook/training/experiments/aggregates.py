@@ -63,7 +63,7 @@ def stratified_interval(
     tail = (1 - real_number("confidence", confidence, 0, 1)) / 2
     count = whole_number("resamples", resamples, 2)
     rng = np.random.default_rng(whole_number("seed", seed))
-    drawn = [_resample(table, count, rng) for table in _same_tasks(*scores)]
+    drawn = [resample(table, count, rng) for table in _same_tasks(*scores)]
     values = np.asarray(statistic(*drawn))
     if values.shape[:1] != (count,):
         raise ValueError(
@@ -74,7 +74,7 @@ def stratified_interval(
     return low, high
 
 
-def _resample(
+def resample(
     scores: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     if scores.ndim != 2:
