@@ -1,4 +1,4 @@
-"""Learning to see without a reward: before an agent, or beside it."""
+"""Self-supervised losses for an encoder: to pretrain it, or as auxiliary."""
 
 from rlbook.auxiliary.atc import ATC
 from rlbook.auxiliary.base import Auxiliary, Objective

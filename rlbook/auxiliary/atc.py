@@ -1,4 +1,4 @@
-"""Augmented temporal contrast: pick a frame's future out of a line-up."""
+"""Augmented temporal contrast: InfoNCE between frames k steps apart."""
 
 from dataclasses import dataclass
 

@@ -13,13 +13,13 @@ from rlbook.auxiliary.trainer import AgentTrainer
 from rlbook.data import Snippets
 from rlbook.networks.encoders.augmentation import augment, check_augmentation
 from rlbook.training.add_on import AddOn
-from rlbook.training.config import setting
+from rlbook.training.config import AnnealedSettings, setting
 
 Log = dict[str, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Auxiliary(AddOn):
+class Auxiliary(AnnealedSettings, AddOn):
     """The settings of a self-supervised loss. It holds no weights, so one
     can be given to many agents. A subclass defines ``build``.
     """
@@ -36,7 +36,6 @@ class Auxiliary(AddOn):
     anneal_steps: int = setting(
         0, "steps over which lr and update_ratio move linearly; 0 keeps them"
     )
-    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
     max_grad_norm: float = setting(
         10.0, "longer gradients are scaled down to this; 0 clips none"
     )

@@ -1,4 +1,4 @@
-"""Experience to learn from before there is an agent."""
+"""Recording random play, as data for pretraining."""
 
 import math
 

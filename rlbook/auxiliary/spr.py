@@ -1,4 +1,4 @@
-"""Self-predictive representations: foresee your own features."""
+"""Self-predictive representations: predict future latent states."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -104,8 +104,8 @@ class SPRObjective(Objective):
             }
         log, losses, accuracies = {}, [], []
         for head, latent in starts.items():
-            foreseen = self.unroll(head, latent, snippets.action)[valid]
-            guesses = self.predictors[head](online.project(head, foreseen))
+            predicted = self.unroll(head, latent, snippets.action)[valid]
+            guesses = self.predictors[head](online.project(head, predicted))
             losses.append(prediction_loss(guesses, targets[head]))
             accuracies.append(_accuracy(guesses, targets[head], valid))
             log[f"{head}_loss"] = losses[-1]
@@ -114,11 +114,11 @@ class SPRObjective(Objective):
 
     def unroll(self, head: str, latent: Tensor, actions: Tensor) -> Tensor:
         """The latents ``[k, B, ...]`` that the actions should lead to."""
-        foreseen = []
+        predicted = []
         for action in self.coder(actions):
             latent = self.online.scale(self.transitions[head](latent, action))
-            foreseen.append(latent)
-        return torch.stack(foreseen)
+            predicted.append(latent)
+        return torch.stack(predicted)
 
     def follow(self) -> None:
         if self.target is not None:
@@ -161,7 +161,7 @@ class _Projections(nn.Module):
 
 @torch.no_grad()
 def _accuracy(guesses: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
-    """How often a first jump lands nearest its own target. Only logged."""
+    """Top-1 accuracy of the one-step prediction. Only logged."""
     first, second = (
         normalize(x[: valid.shape[1]], dim=-1).transpose(0, 1)
         for x in (guesses, targets)

@@ -61,7 +61,7 @@ class STDIMObjective(Objective):
         log, losses, accuracies = {}, [], []
         for term, bilinear in self.bilinear.items():
             anchor, positive = term.split("_")
-            # [patches, B, B]: a line-up for each place in the picture.
+            # [patches, B, B]: InfoNCE logits for each patch.
             scores = bilinear(now[anchor]) @ later[positive].mT
             losses.append(info_nce(scores))
             accuracies.append(contrastive_accuracy(scores))

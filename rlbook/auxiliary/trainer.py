@@ -40,7 +40,7 @@ class AuxiliaryTrainer:
         device: torch.device,
         joint: bool = False,
     ):
-        self.method, self.updates, self._updates_owed = method, 0, 0.0
+        self.method, self.updates, self._pending_updates = method, 0, 0.0
         self._route, image = sole_image(space)
         check_auxiliary_size(method, image)
         weights = dict(encoder.named_parameters())
@@ -57,8 +57,7 @@ class AuxiliaryTrainer:
         ]
         others = set(self._shared if joint else ())
         own = nn.ParameterList(p for p in self._weights if p not in others)
-        lr = LinearSchedule(method.lr, method.final_lr, method.anneal_steps)
-        self._optimizer = Adam(own, lr) if own else None
+        self._optimizer = Adam(own, method.lr_schedule) if own else None
         self._rng = stream(seed, "auxiliary")
         self._log, self._logged_updates = MeanLog(), 0
 
@@ -80,7 +79,7 @@ class AuxiliaryTrainer:
             "method": algorithm_name(type(self.method)),
             "settings": asdict(self.method),
             "updates": self.updates,
-            "credit": self._updates_owed,
+            "credit": self._pending_updates,
             "frozen": self._frozen,
             "parts": part_states(self._parts()),
         }
@@ -89,7 +88,7 @@ class AuxiliaryTrainer:
         """Become the trainer, built alike, that gave ``state``."""
         restore_parts(self._parts(), state["parts"])
         self._logged_updates = self.updates = state["updates"]
-        self._updates_owed = state["credit"]
+        self._pending_updates = state["credit"]
 
     def _parts(self) -> dict[str, Any]:
         names = "objective", "_optimizer", "_rng"
@@ -148,7 +147,7 @@ class AgentTrainer(AuxiliaryTrainer):
 
     def after_collect(self, agent: Any, rollout: Rollout) -> None:
         """Count the steps, and keep them if the agent will not."""
-        self._new_steps = rollout.reward.numel()
+        self._new_steps += rollout.reward.numel()
         if isinstance(agent, OffPolicyAgent):
             return
         if self._buffer is None:
@@ -173,18 +172,18 @@ class AgentTrainer(AuxiliaryTrainer):
 
     def after_iteration(self, agent: Any) -> dict[str, Any]:
         """Make the updates that the new steps earn, and return the log."""
-        method, new_steps = self.method, self._new_steps
-        if isinstance(agent, OffPolicyAgent) and not agent._updates_earned():
+        method, new_steps, self._new_steps = self.method, self._new_steps, 0
+        if isinstance(agent, OffPolicyAgent) and not agent._updates_allowed():
             new_steps = 0  # the warm-up
         ratio = LinearSchedule(
             method.update_ratio, method.final_update_ratio, method.anneal_steps
         )
         # Rounded, since 0.29 × 100 falls just short of 29.
         earned = ratio(agent.steps) * new_steps
-        self._updates_owed = round(self._updates_owed + earned, 6)
-        for _ in range(math.floor(self._updates_owed)):
+        self._pending_updates = round(self._pending_updates + earned, 6)
+        for _ in range(math.floor(self._pending_updates)):
             self.update(self._experience(agent))
-            self._updates_owed -= 1
+            self._pending_updates -= 1
         log = {"updates": self.updates - self._logged_updates}
         log |= self.take_log(agent.steps + new_steps)
         self._logged_updates = self.updates
@@ -219,7 +218,7 @@ class AgentTrainer(AuxiliaryTrainer):
 
 @contextmanager
 def _passing_gradients(encoder: Any) -> Iterator[None]:
-    """Lift the block that keeps the agent's gradient out of ``encoder``."""
+    """Turn off the stop-gradient on ``encoder`` inside this context."""
     if was_detached := getattr(encoder, "detached", False) is True:
         encoder.detached = False
     try:

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception) -> str:
-    """Our own messages stand alone; any other needs its place."""
+    """The error's message, with its location if it is not rlbook's."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     is_ours = Path(frame.filename).is_relative_to(_PACKAGE)
     if isinstance(error, OSError) or (

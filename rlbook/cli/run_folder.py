@@ -30,7 +30,7 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. A new one that stays empty goes."""
+        """Lock the folder. Remove it afterwards if it is new and empty."""
         if self.path.is_file():
             raise ValueError(f"{self.path} is a file; --out must be a folder")
         made = [x for x in (self.path, *self.path.parents) if not x.exists()]

@@ -48,5 +48,3 @@ BUGS = {
         partial(on_policy.BackwardsKL, target_kl=0.02), "update"
     ),
 }
-# These change the way to the right answers, and not the answers.
-OUT_OF_REACH = {"PPO's objective broadcasts", "the KL has the wrong sign"}

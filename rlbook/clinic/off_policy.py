@@ -47,7 +47,7 @@ class MeanTarget(DQN):
 
 
 class ShiftedTwice(TD3):
-    """The middle of the bounds is added by the actor, and then again."""
+    """The middle of the bounds is added by ``to_env``, and then again."""
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         space: Any = self.action_space

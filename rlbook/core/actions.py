@@ -69,7 +69,7 @@ def is_bounded(space: spaces.Box) -> bool:
 def action_origin_and_unit(
     space: spaces.Box, unit: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where 0 and a step of 1 land. An unbounded entry keeps its units."""
+    """The offset and scale from a policy's outputs to Box actions."""
     low = space.low.astype(np.float64).clip(min=-_NO_BOUND)
     high = space.high.astype(np.float64).clip(max=_NO_BOUND)
     bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)

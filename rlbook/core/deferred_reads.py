@@ -41,7 +41,7 @@ def held_reads() -> Iterator[list[Reading]]:
 
 
 @contextmanager
-def one_wait(device: torch.device) -> Iterator[None]:
+def batched_reads(device: torch.device) -> Iterator[None]:
     """Fetch all of the block's readings at its end, as float32.
 
     The CPU has no queue, so there each is used at once.

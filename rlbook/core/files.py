@@ -51,7 +51,7 @@ def remove_partial_files(folder: Path, older_than: float = 0) -> None:
 
 
 def _lack_of_room(error: BaseException | None) -> OSError | None:
-    """Torch raises an error of its own on top of the system's."""
+    """Find a disk-full error, which torch wraps in one of its own."""
     while error is not None:
         if isinstance(error, OSError):
             return error if error.errno in _NO_ROOM else None

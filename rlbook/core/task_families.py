@@ -52,7 +52,7 @@ def draw_task(env: gym.Env, seed: int | None) -> Any:
 
 
 class NewTaskEachEpisode(gym.Wrapper):
-    """A family as an ordinary environment, whose task is hidden luck."""
+    """A task family as an environment: each reset draws a hidden task."""
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

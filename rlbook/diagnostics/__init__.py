@@ -1,4 +1,4 @@
-"""Telling a bug from bad luck."""
+"""Debugging tools: probe environments, and checks of learning curves."""
 
 from rlbook.diagnostics.curves.csv_curve import read_curve
 from rlbook.diagnostics.curves.stored_bands import Band, Standing, band, bands

@@ -14,7 +14,7 @@ _RENDERING = {"render_modes": ["rgb_array"], "render_fps": 5}
 
 
 class Blobs(gym.Env):
-    """A task that is easy to solve, and hard to see.
+    """A simple control task from pixels, with distractors.
 
     The observation is a uint8 picture, ``[size, size, 3]``. The red agent and
     the green goal start at least 4 units apart, where the picture is 16 units

@@ -1,4 +1,4 @@
-"""CartPole as a single photograph would show it."""
+"""CartPole without velocities, so that it is partially observable."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Exact answers for tabular MDPs, against which estimators are held.
+"""Exact values and gradients of tabular MDPs, to test estimators.
 
 A policy is a table of π(a | s), of shape ``[S, A]``. Results are float64.
 """

@@ -225,6 +225,11 @@ class ActorCritic(BaseActorCritic):
         )
         self._add_heads(trunks, policy, Critic(trunk.size, *layers))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("encoder", "lstm") and "_trunks" in vars(self):
+            setattr(self._trunks[0], name, value)
+
     def unroll(
         self, obs: Tree, memory: Tensor | None, ended: Tensor
     ) -> Tensor:

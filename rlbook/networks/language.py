@@ -87,7 +87,7 @@ class SequenceCritic(nn.Module):
         logits = next_token_logits(self.body, tokens)
         # Logits may share any offset, and a banned token's is huge.
         gaps = (logits - logits.amax(-1, keepdim=True)).clamp(min=-_WIDEST_GAP)
-        # Adam moves every weight alike, so a wide head would leap about.
+        # With Adam, a wide head's output would change too fast.
         shrink = min(1, _WIDEST_HEAD / gaps.shape[-1])
         features = shrink * (gaps - gaps.mean(-1, keepdim=True))
         return self.head.standardized(features)

@@ -1,4 +1,4 @@
-"""A copy of a network that follows it at a distance."""
+"""Target networks, with hard or Polyak updates."""
 
 import copy
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class TargetNetwork(nn.Module):
 
     @torch.no_grad()
     def update(self, ticks: int = 1) -> None:
-        """Let time pass, and move once for each ``interval`` that ends."""
+        """Count ``ticks`` updates, and move once for each ``interval``."""
         before = self.ticks // self._interval
         self.ticks += whole_number("ticks", ticks)
         if moves := self.ticks // self._interval - before:

@@ -41,14 +41,16 @@ from rlbook.networks.encoders.custom import (
     EncoderSource,
     make_encoder,
 )
-from rlbook.training.add_on import AddOn, AttachedAddOn, checked_add_on
+from rlbook.networks.encoders.observation_scale import ObservationScale
+from rlbook.training.add_on import AddOn, checked_add_on
 from rlbook.training.checkpoints.replay_store import ReplayStore
+from rlbook.training.checks.chosen_actions import check_chosen
 from rlbook.training.checks.flat_returns import FlatReturnsCheck
 from rlbook.training.checks.observed_range import RangeCheck
 from rlbook.training.checks.sizes import Sizes
 from rlbook.training.checks.trained_spaces import space_layouts
 from rlbook.training.config import AgentConfig
-from rlbook.training.devices import choose_device
+from rlbook.training.devices import is_heavy_work, resolve_device
 from rlbook.training.learner import Learner, Log
 from rlbook.training.optimizer import Adam
 from rlbook.training.runtime import seeded_torch, torch_threads
@@ -96,11 +98,14 @@ class Agent(Learner):
         *("observation_space", "action_space", "info_keys", "_action_map"),
         *("_collector", "_recipe", "_env_id", "_owns_envs", "_replay_store"),
         *("_checker", "_range_check", "_returns_check", "_acting_memory"),
-        *("_user_code", "_encoders", "_add_on"),
+        *("_user_code", "_encoders", "_add_on", "_tally"),
     )
+    _base_columns = "steps", "episodes", "episode_return", "episode_length"
     # What a recurrent agent remembers of the episode that act is playing.
     _acting_memory: Tensor | None = None
-    _add_on: AttachedAddOn | None = None
+    _add_on: Any = None
+    # Set by an agent whose steps do not go through its own collector.
+    _tally: Tally | None = None
 
     def __init__(
         self,
@@ -113,12 +118,11 @@ class Agent(Learner):
         **settings: Any,
     ):
         super().__init__(self.config_class.from_keywords(settings), seed)
-        # The keywords that held code, which load must be given again.
+        # Arguments such as encoder= are not saved; load needs them again.
         self._user_code = {} if encoder is None else {"encoder": encoder}
         envs = self._open_envs(env, settings)
-        self.device = choose_device(
-            device, self.observation_space, self.config
-        )
+        is_heavy = is_heavy_work(self.observation_space, self.config)
+        self.device = resolve_device(device, is_heavy)
         # A stream of its own, so that act cannot change the training run.
         self._acting_rng = stream(self.seed, "acting")
         self._replay_store = ReplayStore()
@@ -146,7 +150,7 @@ class Agent(Learner):
     def choose(
         self, obs: Tree, mask: Tensor | None, rng: np.random.Generator | None
     ) -> Tensor:
-        """Actions for a batch of observations ``[N, ...]``.
+        """A tensor of actions, for tensors of observations ``[N, ...]``.
 
         It explores with draws from ``rng``. If that is None, it gives the
         best actions. ``mask`` is true for the legal actions, or None if all
@@ -227,7 +231,7 @@ class Agent(Learner):
                 "give a mask by name, as mask="
             )
         legal = legal_actions(obs, mask, self.action_space)
-        actions = self.choose(
+        actions = self._checked_choice(
             self._batch_of_one(obs),
             None if legal is None else to_tensors(legal, self.device),
             None if deterministic else self._acting_rng,
@@ -323,7 +327,10 @@ class Agent(Learner):
         return nn.ModuleList(x for x in parts if isinstance(x, nn.Module))
 
     def _after_build(self) -> None:
-        layers = self._networks().modules()
+        layers = list(self._networks().modules())
+        for layer in layers:
+            if isinstance(layer, ObservationScale):
+                layer.limit = self.config.clip_obs
         is_used = any(isinstance(x, CustomEncoder) for x in layers)
         if self._user_code and not is_used:
             raise TypeError(f"{type(self).__name__} does not take encoder=")
@@ -348,7 +355,13 @@ class Agent(Learner):
         return 0
 
     def _training_policy(self) -> Policy:
-        return partial(self.choose, rng=self.training_rng)
+        return partial(self._checked_choice, rng=self.training_rng)
+
+    def _checked_choice(self, obs: Tree, mask: Any, rng: Any) -> Tensor:
+        actions = self.choose(obs, mask, rng)
+        if not type(self).choose.__module__.startswith("rlbook."):
+            check_chosen(actions, obs, mask, self)
+        return actions
 
     def _batch_of_one(self, obs: Any) -> Tree:
         batch = self._checker.stack([obs])
@@ -399,7 +412,7 @@ class Agent(Learner):
         self._restart_episodes()  # the lost steps are not counted
 
     def _progress(self) -> dict[str, float]:
-        tally = self._take_tally()
+        tally = self._tally or self._collector.take_tally()
         if not tally.steps:
             raise RuntimeError(
                 "iterate took no step in the environment, so learn would "
@@ -408,9 +421,6 @@ class Agent(Learner):
         if not self._is_pretrained:
             self._returns_check.add(tally, self.steps + tally.steps)
         return tally.columns(self.steps)
-
-    def _take_tally(self) -> Tally:
-        return self._collector.take_tally()
 
     def _restart_episodes(self) -> None:
         self._collector.restart(derive_seed(self.seed, "envs", self.steps))

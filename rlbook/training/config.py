@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection
 from dataclasses import Field, dataclass, field, fields, replace
+from inspect import get_annotations
 from typing import Any, Self
 
 import numpy as np
 
 from rlbook.core.checks import one_of, real_number, suggestion, whole_number
 from rlbook.networks.layers import ACTIVATIONS
+from rlbook.training.optimizer import LinearSchedule
 
 
 def setting(
@@ -47,10 +49,11 @@ class Settings:
     """A frozen set of fields, each checked against its declaration."""
 
     def __post_init__(self) -> None:
-        _check_is_dataclass(type(self))
         # Plain Python values, so that a NumPy scalar can be saved too.
         for spec in fields(self):
-            value = _checked(spec, getattr(self, spec.name))
+            value = _checked(
+                _declaration(type(self), spec), getattr(self, spec.name)
+            )
             object.__setattr__(self, spec.name, value)
 
     @classmethod
@@ -90,6 +93,9 @@ class AgentConfig(LearnerConfig):
     normalize_obs: bool = setting(
         True, "standardise Box observations by their running moments"
     )
+    clip_obs: float = setting(
+        10.0, "largest size of a standardised observation", low=2
+    )
     convolve: bool = setting(
         True, "give each image a convolutional network, and do not flatten it"
     )
@@ -108,13 +114,42 @@ class AgentConfig(LearnerConfig):
         return replace(self, num_envs=num_envs, rollout_steps=steps)
 
 
-def _check_is_dataclass(kind: type) -> None:
+@dataclass(frozen=True, kw_only=True)
+class AnnealedSettings(Settings):
+    """A learning rate that may move linearly."""
+
+    lr: float = setting(1e-3, "learning rate", positive=True)
+    anneal_steps: int = setting(
+        0, "steps over which lr moves linearly to final_lr; 0 keeps it"
+    )
+    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
+
+    @property
+    def lr_schedule(self) -> LinearSchedule:
+        """The learning rate as a function of the steps so far."""
+        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
+
+
+def _check_is_dataclass(kind: Any) -> None:
+    """Refuse a default that the dataclass would ignore."""
     for parent in kind.__mro__:
-        if any(isinstance(value, Field) for value in vars(parent).values()):
-            raise TypeError(
-                f"{parent.__name__} declares settings, so put "
-                "@dataclass(frozen=True, kw_only=True) above it"
-            )
+        is_decorated = "__dataclass_fields__" in vars(parent)
+        declared = get_annotations(parent) if is_decorated else ()
+        for name, value in vars(parent).items():
+            is_field = name in kind.__dataclass_fields__
+            if (is_field or isinstance(value, Field)) and name not in declared:
+                raise TypeError(
+                    f"to declare {name!r}, give it a type annotation, and put "
+                    "@dataclass(frozen=True, kw_only=True) above "
+                    + parent.__name__
+                )
+
+
+def _declaration(kind: type, spec: Field) -> Field:
+    """A setting that was only given a new default keeps its checks."""
+    found = (vars(x).get("__dataclass_fields__", {}) for x in kind.__mro__)
+    specs = (each[spec.name] for each in found if spec.name in each)
+    return next((x for x in specs if "meaning" in x.metadata), spec)
 
 
 def _checked(spec: Field, value: Any) -> Any:

@@ -11,13 +11,6 @@ from rlbook.core.spaces import leaf_spaces
 from rlbook.training.config import AgentConfig
 
 
-def choose_device(
-    device: str | torch.device, space: spaces.Space, config: AgentConfig
-) -> torch.device:
-    """The device asked for, if it works; ``"auto"`` follows a fixed rule."""
-    return resolve_device(device, _is_heavy(space, config))
-
-
 def resolve_device(device: str | torch.device, is_heavy: bool) -> torch.device:
     """The device asked for; ``"auto"`` is a GPU only for heavy work."""
     name = "device"
@@ -56,8 +49,8 @@ def _failure(device: str | torch.device) -> str | None:
     return None
 
 
-def _is_heavy(space: spaces.Space, config: AgentConfig) -> bool:
-    """Whether the arithmetic may outweigh the cost of launching it."""
+def is_heavy_work(space: spaces.Space, config: AgentConfig) -> bool:
+    """Whether the networks are large enough to gain from a GPU."""
     shapes = [leaf.shape for _, leaf in leaf_spaces(space)]
     has_image = any(len(s) >= 3 and math.prod(s) > 100 for s in shapes)
     is_wide = max(config.hidden, default=0) >= 512

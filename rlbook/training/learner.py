@@ -1,6 +1,7 @@
-"""The training loop, the history and the checkpoint of all that learns."""
+"""The base class with the training loop, the history and checkpoints."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from dataclasses import asdict
@@ -11,7 +12,11 @@ import torch
 from torch import Tensor
 
 from rlbook.core.checks import NonFiniteError, whole_number
-from rlbook.core.deferred_reads import one_wait, read_later, reads_are_held
+from rlbook.core.deferred_reads import (
+    batched_reads,
+    read_later,
+    reads_are_held,
+)
 from rlbook.core.files import PathLike
 from rlbook.core.seeds import stream
 from rlbook.training.checkpoints.files import write_checkpoint
@@ -44,15 +49,16 @@ class Learner(ABC):
 
     device: torch.device
     not_saved: ClassVar[tuple[str, ...]] = (
-        *("config", "seed", "device", "steps", "history", "_log"),
+        *("config", "seed", "device", "steps", "history", "_iteration_log"),
     )
+    _base_columns: tuple[str, ...] = ("steps",)
     _step_name = "steps"  # what messages call a step
 
     def __init__(self, config: Any, seed: int):
         self.config, self.seed = config, whole_number("seed", seed)
         self.steps, self.history = 0, History()
         self.training_rng = stream(self.seed, "training")
-        self._log = MeanLog()
+        self._iteration_log = MeanLog()
 
     @abstractmethod
     def iterate(self) -> Log | None:
@@ -114,7 +120,7 @@ class Learner(ABC):
 
         A name that is logged several times gets the mean.
         """
-        self._log.add(values)
+        self._iteration_log.add(values)
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint."""
@@ -139,14 +145,29 @@ class Learner(ABC):
     def _names_not_saved(self) -> set[str]:
         return names_not_saved(self)
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("rlbook."):
+            return
+        for name in vars(cls):
+            public = name.removeprefix("_")
+            is_method = callable(getattr(cls, public, None))
+            if is_method and public not in vars(cls):
+                message = f"{name} overrides nothing; did you mean {public}?"
+                warnings.warn(f"{cls.__name__}.{message}", stacklevel=3)
+
     def _run_iteration(self) -> dict[str, float]:
         self._begin_iteration()
+        steps = self.steps
         try:
-            with torch.enable_grad(), one_wait(self.device):
+            with torch.enable_grad(), batched_reads(self.device):
                 logged = self._logged_values(self.iterate())
+                if self.steps != steps:
+                    self.steps = steps
+                    raise RuntimeError("iterate must not change self.steps")
                 for name, value in logged.items() if reads_are_held() else ():
                     if torch.is_tensor(value):
                         read_later(value, partial(logged.__setitem__, name))
+            logged = {k: self._as_column(k, x) for k, x in logged.items()}
         except BaseException as error:
             self._abandon_iteration()
             if isinstance(error, NonFiniteError):
@@ -157,7 +178,7 @@ class Learner(ABC):
         return self._end_iteration(logged)
 
     def _begin_iteration(self) -> None:
-        self._log = MeanLog()
+        self._iteration_log = MeanLog()
         for name, optimizer in self._optimizers().items():
             optimizer.follow_schedule(self.steps)
             optimizer.loss_name = f"loss of {name}"
@@ -174,13 +195,18 @@ class Learner(ABC):
                 "iterate must return a dict of numbers to log, or nothing, "
                 f"but returned a {type(returned).__name__}"
             )
-        return self._log.take() | dict(returned or {})
+        return self._iteration_log.take() | dict(returned or {})
+
+    def _as_column(self, name: str, value: Any) -> Any:
+        if name in self._base_columns:
+            raise ValueError(f"the history has its own column {name!r}")
+        return logged_number(name, value)
 
     def _abandon_iteration(self) -> None:  # noqa: B027
         """Called when an iteration has raised."""
 
     def _end_iteration(self, logged: Mapping[str, Any]) -> dict[str, float]:
-        row = history_row(self._progress(), logged)
+        row = self._progress() | dict(logged)
         self.history.append(row)
         self.steps = int(row["steps"])
         return row
@@ -188,18 +214,6 @@ class Learner(ABC):
     def _progress(self) -> dict[str, float]:
         """The first columns of the new row. Its ``steps`` are the total."""
         return {"steps": self.steps + 1}
-
-
-def history_row(
-    progress: dict[str, float], logged: Mapping[str, Any]
-) -> dict[str, float]:
-    """The columns of the base class, and then those that were logged."""
-    if taken := progress.keys() & logged.keys():
-        raise ValueError(
-            f"the history has its own column {min(taken)!r}; log yours under "
-            "another name"
-        )
-    return progress | {k: logged_number(k, x) for k, x in logged.items()}
 
 
 def algorithm_name(kind: type) -> str:
@@ -210,7 +224,7 @@ def algorithm_name(kind: type) -> str:
 
 
 def subclasses_by_name(base: Any) -> dict[str, Any]:
-    """Under those names; of a class defined twice, the later one."""
+    """All subclasses by ``algorithm_name``. The latest definition wins."""
     classes: dict[str, Any] = {}
     for kind in base.__subclasses__():
         classes |= {algorithm_name(kind): kind, **subclasses_by_name(kind)}

@@ -47,7 +47,10 @@ def load(
             "rlbook.auxiliary.load_encoder"
         )
     _check_own_code(path, saved.get("own_code", []), own_code)
-    kind = subclasses_by_name(Agent).get(saved["algorithm"])
+    kinds, name = subclasses_by_name(Agent), saved["algorithm"]
+    # A class that was defined in a script may have moved to a module since.
+    moved = [x for x in kinds.values() if f"__main__.{x.__qualname__}" == name]
+    kind = kinds.get(name, moved[0] if len(moved) == 1 else None)
     if kind is None:
         raise ValueError(
             f"{path} holds an agent of the unknown class "

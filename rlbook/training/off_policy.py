@@ -25,16 +25,22 @@ from rlbook.networks.distributions import uniform_actions
 from rlbook.networks.encoders.augmentation import augment, check_augmentation
 from rlbook.networks.normalizer import RewardScale
 from rlbook.training.agent import Agent
-from rlbook.training.config import AgentConfig, redefault, setting
+from rlbook.training.config import (
+    AgentConfig,
+    AnnealedSettings,
+    redefault,
+    setting,
+)
 from rlbook.training.learner import Log
 from rlbook.training.optimizer import LinearSchedule
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(AgentConfig):
+class OffPolicyConfig(AnnealedSettings, AgentConfig):
     """The settings of an :class:`OffPolicyAgent`."""
 
     activation: str = redefault(AgentConfig, "activation", "relu")
+    clip_obs: float = redefault(AgentConfig, "clip_obs", 40.0)
     num_envs: int = redefault(AgentConfig, "num_envs", 4)
     rollout_steps: int = redefault(AgentConfig, "rollout_steps", 25)
     buffer_size: int = setting(100_000, "most transitions to keep", low=1)
@@ -45,11 +51,6 @@ class OffPolicyConfig(AgentConfig):
     replay_ratio: float = setting(
         0.25, "updates for each environment step", positive=True
     )
-    lr: float = setting(1e-3, "learning rate", positive=True)
-    anneal_steps: int = setting(
-        0, "steps over which lr moves linearly to final_lr; 0 keeps it"
-    )
-    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
     tau: float = setting(
         0.02,
         "share of the way that a target network moves; 1 copies",
@@ -85,11 +86,6 @@ class OffPolicyConfig(AgentConfig):
     )
     save_replay: bool = setting(True, "save the buffer with each checkpoint")
 
-    @property
-    def lr_schedule(self) -> LinearSchedule:
-        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
-        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
-
 
 class OffPolicyAgent(Agent):
     """An agent that learns from a replay buffer.
@@ -98,23 +94,38 @@ class OffPolicyAgent(Agent):
     ``collect``, ``store`` and ``sample_batches``.
 
     Attributes:
-        critic: the Q-network. It values in units of ``reward_scale.unit``.
+        critic: the Q-network. Its values are in ``reward_scale.unit``.
         target_critic: the :class:`~rlbook.networks.TargetNetwork` for it.
-        reward_scale: its ``unit`` is the typical size of a reward.
-        updates: batches learned from so far.
     """
 
     config_class: ClassVar[Any] = OffPolicyConfig
     config: OffPolicyConfig
     critic: Any
     target_critic: TargetNetwork
-    updates = 0
-    not_saved = "updates", "_keeps_replay", "_updates_at_store", "_td_errors"
-    # Updates that stored steps have earned, and that have not been made.
-    _updates_owed = 0
+    not_saved = (
+        "_updates",
+        "_keeps_replay",
+        "_updates_at_store",
+        "_batch",
+        "_td_errors",
+    )
+    _updates = 0
+    # Updates that replay_ratio allows, and that are not yet made.
+    _pending_updates = 0
     # The count of updates when this iteration called store, if it has.
     _updates_at_store: int | None = None
+    _batch: Transitions | None = None  # the one being learned from
     _td_errors: Tensor | None = None
+
+    @property
+    def updates(self) -> int:
+        """Batches learned from so far."""
+        return self._updates
+
+    @cached_property
+    def reward_scale(self) -> RewardScale:
+        """Its ``unit`` is the typical size of a reward."""
+        return RewardScale().to(self.device)
 
     @cached_property
     def buffer(self) -> ReplayBuffer:
@@ -153,9 +164,9 @@ class OffPolicyAgent(Agent):
         """Add a rollout to the buffer, and to the running statistics."""
         self._update_reward_scale(rollout.reward)
         self.update_normalizers(rollout.obs)
-        earned = self._updates_earned()
+        earned = self._updates_allowed()
         self.buffer.add(rollout)
-        self._updates_owed += self._updates_earned() - earned
+        self._pending_updates += self._updates_allowed() - earned
         if self._updates_at_store is None:
             self._updates_at_store = self.updates
 
@@ -166,17 +177,17 @@ class OffPolicyAgent(Agent):
         """
         if self._updates_at_store is None:
             raise RuntimeError("call self.store(rollout) before sampling")
+        self._count_update()
         config, unit = self.config, self.reward_scale.unit
-        for batch in self._draws(self._updates_owed):
+        for batch in self._draws(self._pending_updates):
             if not self.updates:  # the warm-up has changed the normalisers
                 for target in self._target_networks():
                     target.sync()
             if config.shift or config.intensity:
                 batch = self._augmented(batch)
+            self._batch = batch
             yield Transitions(**vars(batch) | {"reward": batch.reward / unit})
-            self.updates += 1
-            self._updates_owed -= 1
-            self._update_priorities(batch)
+            self._count_update()
 
     def report_critic(
         self, values: Tensor, errors: Tensor, loss: Tensor
@@ -212,16 +223,16 @@ class OffPolicyAgent(Agent):
         if keeps and (self._has_buffer() or self._replay_store.is_waiting):
             buffer = self.buffer
         if not isinstance(buffer, ReplayBuffer):
-            buffer = None  # one of another class is among the parts
+            buffer = None  # a custom buffer is saved as an attribute
         contents = self._checkpoint() | {"updates": self.updates}
         self._replay_store.write(path, contents, buffer, one_file=bool(replay))
 
     def _restore(self, saved: dict[str, Any]) -> None:
         own = self.buffer if self._has_buffer() else None
         super()._restore(saved)
-        self.updates = int(saved["updates"])
+        self._updates = int(saved["updates"])
         self._keeps_replay |= self._replay_store.is_waiting
-        if own is not None:  # any other is filled when it is made
+        if own is not None:  # the default buffer is filled on first use
             self._replay_store.fill(own)
 
     def _has_buffer(self) -> bool:
@@ -234,8 +245,8 @@ class OffPolicyAgent(Agent):
         is_stored = isinstance(vars(self).get("buffer"), ReplayBuffer)
         return names | {"buffer"} if is_stored else names
 
-    def _updates_earned(self) -> int:
-        """How many updates the buffer's steps have paid for, in all."""
+    def _updates_allowed(self) -> int:
+        """How many updates ``replay_ratio`` allows for the steps so far."""
         steps = max(self.buffer.added - self.config.learning_starts, 0)
         # Rounded first, since 0.29 × 100 falls just short of 29.
         return math.floor(round(self.config.replay_ratio * steps, 6))
@@ -243,7 +254,8 @@ class OffPolicyAgent(Agent):
     def _after_build(self) -> None:
         super()._after_build()
         config = self.config
-        self.reward_scale = RewardScale().to(self.device)
+        if not isinstance(self.reward_scale, RewardScale):
+            raise TypeError("self.reward_scale is taken; choose another name")
         self._keeps_replay = config.save_replay
         if config.shift or config.intensity:
             check_augmentation(self.observation_space, config.shift)
@@ -285,13 +297,14 @@ class OffPolicyAgent(Agent):
     def _logged_values(self, returned: Log | None) -> dict[str, Any]:
         if self._updates_at_store is None:
             raise RuntimeError("iterate must call self.store(rollout)")
+        self._count_update()
         return {
             "updates": self.updates - self._updates_at_store,
             "lr": self.config.lr_schedule(self.steps),
         } | super()._logged_values(returned)
 
     def _begin_iteration(self) -> None:
-        self._updates_at_store = None
+        self._updates_at_store = self._batch = None
         super()._begin_iteration()
 
     def _abandon_iteration(self) -> None:
@@ -311,7 +324,7 @@ class OffPolicyAgent(Agent):
             self.rescale_values(old_unit / scale.unit)
 
     def _scale_speed(self) -> float:
-        """Any speed in the warm-up, and then that of the weights."""
+        """No limit during the warm-up; then that of ``step_size``."""
         if not self.updates:
             return 0.0 if self._is_pretrained else math.inf
         return self.step_size()
@@ -328,13 +341,19 @@ class OffPolicyAgent(Agent):
             keywords["beta"] = beta(self.steps)
         return (buffer.sample(*draw, **keywords) for _ in range(count))
 
-    def _update_priorities(self, batch: Transitions) -> None:
-        errors, self._td_errors = self._td_errors, None
+    def _count_update(self) -> None:
+        """Finish with the last batch, also if its loop was left early."""
+        batch, errors = self._batch, self._td_errors
+        self._batch = self._td_errors = None
+        if batch is None:
+            return
+        self._updates += 1
+        self._pending_updates -= 1
         if isinstance(self.buffer, PrioritizedReplayBuffer):
             if errors is None:
                 raise RuntimeError(
                     "prioritized=True needs each batch's TD errors; call "
-                    "self.report_critic in the update"
+                    "self.report_critic before taking the next batch"
                 )
             sizes = errors.abs().view(-1, len(batch.index)).mean(0)
             self.buffer.update_priorities(batch.index, sizes)

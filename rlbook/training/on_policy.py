@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -82,7 +82,7 @@ class OnPolicyAgent(Agent):
             yield from minibatches(rollout, size, self.training_rng)
 
     def update_return_scale(self, targets: Tensor, values: Tensor) -> None:
-        """Fit the units of the critic's outputs to new ``targets``.
+        """Update the mean and std that standardise the critic's targets.
 
         That changes no value. Then the critic's last bias removes the share
         ``bias_rate()`` of the mean of ``targets - values``.
@@ -90,11 +90,11 @@ class OnPolicyAgent(Agent):
         self.network.critic.scale.update(targets, values, self.bias_rate())
 
     def bias_rate(self) -> float:
-        """A half, or less if the learning rate is small."""
+        """The share of the critic's mean error that one update removes."""
         return min(0.5, 250 * self.step_size())
 
     def critic_fit(self, targets: Tensor, values: Tensor) -> dict[str, Tensor]:
-        """The columns ``value_loss`` and ``explained_variance``."""
+        """The critic's ``value_loss`` and ``explained_variance``, to log."""
         return {
             "value_loss": value_loss(values, targets),
             "explained_variance": explained_variance(values, targets),
@@ -146,6 +146,21 @@ class OnPolicyAgent(Agent):
         return self.network.memory_size
 
     def _training_policy(self) -> Policy:
-        if self.network.memory_size:  # each environment has its own memory
-            return partial(self.network.act, rng=self.training_rng)
-        return super()._training_policy()
+        policy = super()._training_policy()
+
+        def with_memory(obs: Tree, mask: Any, memory: Tensor) -> Any:
+            kept, self._acting_memory = self._acting_memory, memory
+            try:
+                return policy(obs, mask), {"next_memory": self._acting_memory}
+            finally:
+                self._acting_memory = kept
+
+        return with_memory if self.network.memory_size else policy
+
+
+def in_network(name: str) -> Any:
+    """An attribute of an agent that is kept in its ``network``."""
+    return property(
+        lambda agent: getattr(agent.network, name),
+        lambda agent, value: setattr(agent.network, name, value),
+    )

@@ -147,6 +147,10 @@ def backpropagate(
         weight.grad = None
     loss.backward()
     gradients = [g for weight in weights if (g := weight.grad) is not None]
+    if not gradients:
+        raise ValueError(
+            f"the {name} depends on none of its trainable weights"
+        )
     if reads_are_held():  # on a device, where each operation costs a launch
         norm = get_total_norm(gradients)
         figures = torch.stack([loss.detach().squeeze(), norm.to(loss.device)])
@@ -160,8 +164,7 @@ def backpropagate(
             )
         return norm
     # The same as those two functions, which on the CPU take twice as long.
-    norms = [vector_norm(gradient) for gradient in gradients]
-    norm = vector_norm(torch.stack(norms)) if norms else torch.zeros(())
+    norm = vector_norm(torch.stack([vector_norm(g) for g in gradients]))
     _check_finite(name, loss.item(), length := norm.item())
     if max_norm and length + 1e-6 > 0.999 * max_norm:
         factor = (max_norm / (norm + 1e-6)).clamp_(max=1.0)

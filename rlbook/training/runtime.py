@@ -1,4 +1,4 @@
-"""Process-wide state that an iteration borrows and gives back."""
+"""Context managers for torch's threads and seed, and for Ctrl-C."""
 
 import signal
 import sys

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlbook.core.checks import NonFiniteError, whole_number
 from rlbook.equations import (
@@ -42,7 +43,7 @@ class TrustRegionConfig(AgentConfig):
 
 
 class StepReport(NamedTuple):
-    """What a trust-region step did. A refused one ends where it began.
+    """Statistics of a trust-region step. A rejected step changes nothing.
 
     Attributes:
         loss_before: the loss at the old parameters.
@@ -76,7 +77,8 @@ def trust_region_step(
     ``[P]``, held constant. If no step will do, the result is ``theta``.
     """
     start = theta.detach().requires_grad_()
-    loss, kl = evaluate(start)
+    with sdpa_kernel(SDPBackend.MATH):  # no other can be differentiated twice
+        loss, kl = evaluate(start)
     (gradient,) = torch.autograd.grad(loss, start, retain_graph=True)
     _check_finite(loss, gradient)
     product = fisher_product(kl, start, damping)

@@ -28,10 +28,9 @@ from rlbook.networks.language import (
 )
 from rlbook.training.checkpoints.files import read_checkpoint
 from rlbook.training.checks.sizes import check_tuner_size
-from rlbook.training.config import LearnerConfig, setting
+from rlbook.training.config import AnnealedSettings, LearnerConfig, setting
 from rlbook.training.devices import resolve_device
 from rlbook.training.learner import Learner, algorithm_name
-from rlbook.training.optimizer import LinearSchedule
 from rlbook.training.runtime import seeded_torch, torch_threads
 from rlbook.training.safe_learning_rate import (
     TRIAL_SEQUENCES,
@@ -44,7 +43,7 @@ _LARGE_MODEL = 1_000_000  # parameters from which "auto" takes a GPU
 
 
 @dataclass(frozen=True, kw_only=True)
-class TunerConfig(LearnerConfig):
+class TunerConfig(AnnealedSettings, LearnerConfig):
     """The settings that every way of fine-tuning has."""
 
     end_token: int = setting(
@@ -71,11 +70,6 @@ class TunerConfig(LearnerConfig):
     max_grad_norm: float = setting(
         1.0, "longer gradients are scaled down to this; 0 clips none"
     )
-
-    @property
-    def lr_schedule(self) -> LinearSchedule:
-        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
-        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
 
 
 class Tuner(Learner):

@@ -10,12 +10,14 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import rlbook
-from rlbook.clinic import BUGS, OUT_OF_REACH
+from rlbook.clinic import BUGS
 from rlbook.diagnostics import Probe
 from rlbook.diagnostics.probes.agent_adapter import CheckedProbeEnv
 from rlbook.diagnostics.probes.catalogue import probe_sequence
 from tests.support.tabular import Tabular
 
+# These bugs do not change what learning converges to, so probes miss them.
+OUT_OF_REACH = {"PPO's objective broadcasts", "the KL has the wrong sign"}
 diagnose = partial(rlbook.diagnose, steps=6000, seconds=None, progress=False)
 
 

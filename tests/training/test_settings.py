@@ -5,9 +5,14 @@ from gymnasium.spaces import Box
 import rlbook
 from rlbook.teaching import StandIn
 from rlbook.training import AgentConfig
-from rlbook.training.devices import choose_device
+from rlbook.training.devices import is_heavy_work, resolve_device
 from rlbook.training.experiments.presets import _PRESETS
 from rlbook.training.optimizer import Adam
+
+
+def choose_device(device, space, config):
+    return resolve_device(device, is_heavy_work(space, config))
+
 
 VECTOR, IMAGE = Box(0, 1, (4,)), Box(0, 1, (8, 8, 3))
 UNREGISTERED = {

@@ -74,7 +74,7 @@ class SequencePPO(Tuner):
         values = scale.restore(torch.cat([self.critic(x) for x in pieces]))
         # A sequence that is cut off is scored too, so it has terminated.
         ended = ~nn.functional.pad(mask[:, 1:], (0, 1))
-        advantages = gae(  # which wants time first
+        advantages = gae(  # gae takes [T, B]
             rewards.T,
             values.T,
             values.roll(-1, 1).T,

@@ -1,4 +1,4 @@
-"""Model-agnostic meta-learning: a policy that is one step from any task."""
+"""Model-agnostic meta-learning: a policy that adapts in a few steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -127,7 +127,7 @@ class MAML(TaskAgent):
         config, alive = self.config, rollout.extras["alive"]
         features, rewards = self.encoder(rollout.obs), rollout.reward
         rewards = rewards.where(alive, 0.0)
-        # The episode's own return is the objective, so any ending is the end.
+        # MAML maximises the episode's return, so it never bootstraps.
         ended = ~torch.cat([alive[1:], torch.zeros_like(alive[:1])])
         returns = reward_to_go(rewards, ended, config.gamma)
         if not returns.square().sum().isfinite():

@@ -148,9 +148,6 @@ class TaskAgent(Agent):
     def step_size(self) -> float:
         return self.config.max_kl
 
-    def _take_tally(self) -> Tally:
-        return self._tally
-
     def choose(
         self, obs: Tree, mask: Tensor | None, rng: np.random.Generator | None
     ) -> Tensor:

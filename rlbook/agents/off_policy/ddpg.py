@@ -23,7 +23,7 @@ class DDPGConfig(OffPolicyConfig):
 
 
 class DDPG(OffPolicyAgent):
-    """Q-learning for Box actions, with an actor that climbs the critic.
+    """Q-learning for Box actions, with an actor trained to maximise Q.
 
     The actor reads the critic's encoder, which only the critic trains.
     Lillicrap et al. (2016).

@@ -40,7 +40,7 @@ class SACConfig(OffPolicyConfig):
         -1.0,
         "entropy to aim at for each entry of an action, with bounds of ±1",
         low=-math.inf,
-        high=0.68,  # a squashed normal has little more
+        high=0.68,  # near the most that a squashed normal has
     )
     state_value: bool = setting(
         False, "bootstrap from a network for V, as the first SAC did"
@@ -51,7 +51,7 @@ class SAC(OffPolicyAgent):
     """Maximises the return plus the policy's entropy, for Box actions.
 
     The actor reads the critics' encoder, which only the critics train.
-    Haarnoja et al. (2018).
+    Haarnoja et al. (2018), "Soft Actor-Critic Algorithms and Applications".
 
     Attributes:
         actor: from the encoder's features to a normal distribution.
@@ -112,7 +112,9 @@ class SAC(OffPolicyAgent):
         self.report_critic(values, errors, loss)
         if self.config.state_value:  # V learns the soft value of each state
             with torch.no_grad():
-                soft, _ = self.soft_values(self.critic, features, features)
+                soft, _ = self.sample_soft_values(
+                    self.critic, features, features
+                )
             v = self.critic.state_value(features)[:, 0]
             loss = loss + value_loss(v, soft)
         return loss
@@ -126,20 +128,24 @@ class SAC(OffPolicyAgent):
             next_values = target.state_value(features)[:, 0]
         else:
             actor_features = self.critic.encoder(batch.next_obs)
-            next_values, _ = self.soft_values(target, features, actor_features)
+            next_values, _ = self.sample_soft_values(
+                target, features, actor_features
+            )
         return td_targets(batch.reward, batch.discount, next_values)
 
     def actor_loss(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """mean(α log π − Q) for fresh actions, and their log π."""
-        soft, log_probs = self.soft_values(self.critic, features, features)
+        soft, log_probs = self.sample_soft_values(
+            self.critic, features, features
+        )
         return -soft.mean(), log_probs.detach()
 
     def temperature_loss(self, log_probs: Tensor) -> Tensor:
-        """Its descent raises α if the entropy is below its target."""
+        """The loss of α. Minimising it raises α if the entropy is too low."""
         target = self.config.target_entropy * self.actor.size
         return temperature_loss(self.log_temperature[0], log_probs, target)
 
-    def soft_values(
+    def sample_soft_values(
         self, critic: nn.Module, features: Tensor, actor_features: Tensor
     ) -> tuple[Tensor, Tensor]:
         """minᵢ Qᵢ − α log π for freshly drawn actions, and log π."""

@@ -112,7 +112,7 @@ class A2C(OnPolicyAgent):
         """The policy's loss and the critic's, less an entropy bonus."""
         config, scale = self.config, self.network.critic.scale
         policy, outputs = self.network.along(rollout)
-        # Both are in standard deviations of the return, as the outputs are.
+        # Standardise advantages and targets, like the critic's outputs.
         advantages = rollout.extras["advantage"] / scale.std
         targets = scale(rollout.extras["target"])
         log_probs = policy.log_prob(rollout.action)

@@ -36,7 +36,6 @@ class PenaltyPPO(PPO):
 
     def build(self, terms: int = 0) -> None:
         super().build(terms)
-        # In the network, so that it is saved.
         kl_coef = torch.tensor(self.config.kl_coef).to(self.device)
         self.network.register_buffer("kl_coef", kl_coef)
 

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation: many careful steps on each rollout."""
+"""Proximal policy optimisation: several epochs on each rollout."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,16 +19,16 @@ from rlbook.networks import TrunkActorCritic
 from rlbook.training import (
     Adam,
     AgentConfig,
-    LinearSchedule,
     OnPolicyAgent,
     OnPolicyConfig,
     redefault,
     setting,
 )
+from rlbook.training.config import AnnealedSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(OnPolicyConfig):
+class PPOConfig(AnnealedSettings, OnPolicyConfig):
     """The settings of :class:`rlbook.PPO`."""
 
     num_envs: int = redefault(AgentConfig, "num_envs", 16)
@@ -37,11 +37,6 @@ class PPOConfig(OnPolicyConfig):
     batch_size: int = setting(
         256, "most steps in a minibatch; whole sequences if recurrent", low=1
     )
-    lr: float = setting(1e-3, "learning rate", positive=True)
-    anneal_steps: int = setting(
-        0, "steps over which lr moves linearly to final_lr; 0 keeps it"
-    )
-    final_lr: float = setting(1e-5, "learning rate after anneal_steps")
     clip: float = setting(
         0.2, "how far from 1 a ratio may go and still gain; 0 clips none"
     )
@@ -71,11 +66,6 @@ class PPOConfig(OnPolicyConfig):
     extras: tuple[str, ...] = setting(
         (), "entries of each step's info to log, and to pass on", names=True
     )
-
-    @property
-    def lr_schedule(self) -> LinearSchedule:
-        """The learning rate, by ``lr``, ``final_lr`` and ``anneal_steps``."""
-        return LinearSchedule(self.lr, self.final_lr, self.anneal_steps)
 
     def with_num_envs(self, num_envs: int) -> Self:
         """As for any agent, but a rollout is never shortened."""
@@ -112,7 +102,7 @@ class PPO(OnPolicyAgent):
         self.info_keys = config.extras
 
     def iterate(self) -> dict[str, Any]:
-        """Algorithm 1 of the paper."""
+        """Collect, estimate, and run the epochs: the paper's Algorithm 1."""
         config, optimizer, updates = self.config, self.network_optimizer, 0
         rollout = self.estimate(self.collect())
         for batch in self.minibatches(
@@ -165,7 +155,7 @@ class PPO(OnPolicyAgent):
         return advantages, values + advantages
 
     def loss(self, batch: Rollout) -> tuple[Tensor, Tensor]:
-        """The paper's equation 9, negated, and the KL from the old policy."""
+        """The loss of a minibatch, and the KL from the old policy."""
         config, fixed = self.config, batch.extras
         policy, outputs = self.network.along(batch)
         log_ratios = policy.log_prob(batch.action) - fixed["old_log_prob"]

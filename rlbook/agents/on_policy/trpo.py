@@ -67,14 +67,14 @@ class TRPO(VPG):
         ):
             self.descend(self.critic_optimizer, self.critic_loss(batch))
         self.update_normalizers(rollout.obs)
-        with torch.no_grad():  # this KL counts the normalisers' move too
+        with torch.no_grad():  # this KL includes the normalisers' update
             kl = policy_kl(old, self.network.policy_along(rollout)).mean()
         return self.critic_fit(targets, values) | {"kl": kl}
 
     def update_policy(self, rollout: Rollout) -> Distribution:
         """One trust-region step. Returns the policy from before it."""
         network = self.network.policy_network()
-        theta = parameter_vector(network)  # a constant, so old is too
+        theta = parameter_vector(network)  # detached, so old has no gradient
         old = call_with(network, theta, rollout)
         old_log_probs = old.log_prob(rollout.action)
         advantages = normalize_advantages(rollout.extras["advantage"])

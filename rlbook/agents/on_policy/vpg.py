@@ -13,8 +13,8 @@ from rlbook.equations import (
     policy_gradient_loss,
     value_loss,
 )
-from rlbook.networks import Critic
 from rlbook.training import Adam, OnPolicyAgent, OnPolicyConfig, setting
+from rlbook.training.on_policy import in_network
 
 # The longest gradient of the critic. Only an outlier in the rewards gives a
 # longer one, which would stall Adam for thousands of steps.
@@ -45,9 +45,16 @@ class VPG(OnPolicyAgent):
 
     The policy and the critic share no weights. Sutton et al. (1999);
     Schulman et al. (2016).
+
+    Attributes:
+        encoder: turns observations into features. If it has weights, the
+            critic reads a second one, in ``network.critic_trunk``.
+        policy: turns features into a distribution over actions.
+        critic: turns features into values.
     """
 
     config_class: ClassVar[Any] = VPGConfig
+    encoder, policy, critic = map(in_network, ["encoder", "policy", "critic"])
 
     def build(self) -> None:
         config = self.config
@@ -87,7 +94,7 @@ class VPG(OnPolicyAgent):
         )
 
     def policy_loss(self, rollout: Rollout) -> Tensor:
-        """−mean(log π(a | s) Â). Its descent follows the policy gradient."""
+        """−mean(log π(a | s) Â). Minimising it follows the policy gradient."""
         advantages = rollout.extras["advantage"]
         if self.config.normalize_advantages:
             advantages = normalize_advantages(advantages)
@@ -101,18 +108,3 @@ class VPG(OnPolicyAgent):
         """The critic's mean squared error, in its standardised units."""
         targets = self.critic.scale(batch.extras["target"])
         return value_loss(self.network.critic_along(batch), targets)
-
-    @property
-    def encoder(self) -> Any:
-        """Turns observations into the policy's features."""
-        return self.network.encoder
-
-    @property
-    def policy(self) -> Any:
-        """Turns features into a distribution over actions."""
-        return self.network.policy
-
-    @property
-    def critic(self) -> Critic:
-        """Turns features into values."""
-        return self.network.critic

@@ -58,5 +58,5 @@ class A3C(AsyncAgent, A2C):
         return log
 
     def bias_rate(self) -> float:
-        # Every worker sees the same error, and each removes its share.
+        # All workers correct the same mean error, so divide the rate.
         return super().bias_rate() / self.config.workers

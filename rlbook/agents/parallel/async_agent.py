@@ -18,7 +18,7 @@ from rlbook.agents.parallel.worker_processes import Workers
 from rlbook.core.checks import whole_number
 from rlbook.core.seeds import derive_seed
 from rlbook.core.spaces import Tree, observations_to_tensors, tree_map
-from rlbook.data import Rollout, Tally
+from rlbook.data import Rollout
 from rlbook.data.collect.collector import wrapper_statistics
 from rlbook.data.collect.sources import registrations
 from rlbook.training import Adam, OnPolicyAgent
@@ -30,7 +30,7 @@ class AsyncAgent(OnPolicyAgent):
     """Has ``config.workers`` copies of itself call ``work``, in processes."""
 
     network_optimizer: Adam
-    not_saved = "_running", "_goal", "_tally"
+    not_saved = "_running", "_goal"
     _running: tuple[Workers, SharedModel] | None = None
 
     @abstractmethod
@@ -67,9 +67,6 @@ class AsyncAgent(OnPolicyAgent):
     def _add_on_encoder(self) -> nn.Module:
         raise TypeError(f"{type(self).__name__} does not take auxiliary=")
 
-    def _take_tally(self) -> Tally:
-        return self._tally
-
     def _start_workers(self) -> tuple[Workers, SharedModel]:
         envs, count = self._collector.envs, self.config.workers
         if wrapper_statistics(self._collector)["obs_rms"]:
@@ -96,7 +93,10 @@ class AsyncAgent(OnPolicyAgent):
 
     def _work_and_report(self, shared: SharedModel) -> Any:
         obs = tree_map(Tensor.numpy, self.work(shared).obs)
-        log = {k: logged_number(k, x) for k, x in self._log.take().items()}
+        log = {
+            k: logged_number(k, x)
+            for k, x in self._iteration_log.take().items()
+        }
         log["worker"] = shared.worker
         return log, self._collector.take_tally(), obs
 

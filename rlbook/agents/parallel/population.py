@@ -8,6 +8,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from rlbook.agents.parallel.vmapped_networks import NetworkStack, Streams
@@ -20,7 +21,7 @@ from rlbook.training.checks.sizes import Sizes
 from rlbook.training.experiments.evaluation import evaluate
 from rlbook.training.experiments.results import Comparison, Run
 from rlbook.training.history import History
-from rlbook.training.learner import Learner, history_row
+from rlbook.training.learner import Learner
 from rlbook.training.optimizer import Adam
 
 
@@ -122,12 +123,17 @@ class Population(Learner):
     def _abandon_iteration(self) -> None:
         self._restart_episodes()
 
+    def _as_column(self, name: str, value: Any) -> np.ndarray:
+        return to_array(value)
+
     def _end_iteration(self, logged: Mapping[str, Any]) -> dict[str, float]:
-        rows, arrays = [], {k: to_array(x) for k, x in logged.items()}
+        rows = []
         for index, history in enumerate(self.histories.values()):
-            own = {k: x[index] if x.ndim else x for k, x in arrays.items()}
+            own = {
+                k: float(x[index] if x.ndim else x) for k, x in logged.items()
+            }
             tally = self._collector.take_tally(index)
-            rows.append(history_row(tally.columns(self.steps), own))
+            rows.append(tally.columns(self.steps) | own)
             history.append(rows[-1])
         self.steps = int(rows[0]["steps"])
         means = {name: _mean([row[name] for row in rows]) for name in rows[0]}

@@ -57,10 +57,10 @@ class PPOPopulation(Population):
                 stack.backpropagate(losses, config.max_grad_norm)
                 self.stack_optimizer.step()
                 updates += 1
-        log = stack.map(self.measure, rollouts)
+        log = stack.map(self.finish_member, rollouts)
         return log | {"updates": updates, "lr": self.stack_optimizer.lr}
 
-    def measure(self, parts: Tree) -> dict[str, Tensor]:
+    def finish_member(self, parts: Tree) -> dict[str, Tensor]:
         """Update one member's normalisers, and return what it logs."""
         self.agent.update_normalizers(parts["obs"])
         return self.agent.measure(Rollout(**parts))

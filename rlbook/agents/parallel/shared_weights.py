@@ -57,7 +57,7 @@ class SharedModel:
         return sum(self._updates.tolist())
 
     def copy_to(self, network: nn.Module) -> None:
-        """Give a worker's network the weights and normalisers of now."""
+        """Copy the current weights and normalisers to a worker's network."""
         with self._locked():
             _copy(self._weights, network.parameters())
             _copy(self._normalizers, network.buffers())
@@ -81,7 +81,7 @@ class SharedModel:
         self._updates[self.worker] += 1
 
     def exchange(self, network: Any, optimizer: Adam) -> None:
-        """Give the owner what was learned, and take its encoder's scales.
+        """Copy weights to the main process, and normalisers from it.
 
         Those have one writer, since a count, a mean and a variance from
         different moments would spoil every later average.

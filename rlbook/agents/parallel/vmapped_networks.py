@@ -51,7 +51,7 @@ class NetworkStack:
         checks: list[Any] = []
 
         def for_one(state: dict[str, Tensor], *rows: Any) -> Any:
-            with held_reads() as held:  # no row can be looked at in here
+            with held_reads() as held:  # vmap cannot read values
                 result = functional_call(
                     self._holder, state, (function, *rows), tie_weights=False
                 )

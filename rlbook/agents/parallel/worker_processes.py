@@ -136,7 +136,7 @@ class Workers:
 
 
 def _serve(pipe: Any, index: int, shared: Any) -> None:
-    """A worker's life. It ends when the pipe closes, as at its parent's."""
+    """A worker's main loop. It ends when the pipe to its parent closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A daemon for its parent's exit, but its environments may need children.
     multiprocessing.current_process().daemon = False
@@ -156,7 +156,7 @@ def _serve(pipe: Any, index: int, shared: Any) -> None:
 
 
 def _follow_parent() -> None:
-    """End an orphan that is stuck in its job, and so misses the pipe."""
+    """Exit if the parent process dies while this worker is busy."""
     if (parent := multiprocessing.parent_process()) is not None:
         parent.join()
         time.sleep(_SECONDS_TO_CLOSE)

@@ -1,4 +1,4 @@
-"""The one collector: runs a policy and hands on only true transitions."""
+"""Runs a policy, and returns its transitions without autoreset steps."""
 
 import math
 import warnings
@@ -94,7 +94,7 @@ class Collector:
         self._stepper = make_stepper(envs, info_keys)
         self.statistics = WrapperStatistics(envs)
         self._seed_globals = seed_globals
-        self._was_disturbed = False
+        self._envs_were_used = False
         self._device = torch.device(device)
         self._to_env = to_env
         self._memory_size = whole_number("memory_size", memory_size)
@@ -114,9 +114,9 @@ class Collector:
         shape = (self.envs.num_envs, self._memory_size)
         self._memory = np.zeros(shape, dtype=np.float32)
 
-    def note_disturbance(self) -> None:
+    def mark_envs_used(self) -> None:
         """Record that someone else has played in these environments."""
-        self._was_disturbed |= bool(self._lengths.any())
+        self._envs_were_used |= bool(self._lengths.any())
 
     def take_tally(self) -> Tally:
         """What has happened since this was last called."""
@@ -221,8 +221,8 @@ class Collector:
     def _reset(self) -> None:
         self._stepper.reset(self._seed)
         self._needs_reset = False
-        if self._was_disturbed:
-            self._was_disturbed = False
+        if self._envs_were_used:
+            self._envs_were_used = False
             warnings.warn(
                 "the training environment was used to evaluate, so its "
                 "episode in progress had to start anew; evaluate on another "

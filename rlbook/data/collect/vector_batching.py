@@ -1,4 +1,4 @@
-"""Keeping what each copy returns whole while Gymnasium makes a batch of it.
+"""Stopping Gymnasium's batching from altering each environment's results.
 
 Left alone, Gymnasium gives an info entry the type of the first copy's, so
 that 0 and 0.5 become 0 and 0. It also keeps an episode's last observation

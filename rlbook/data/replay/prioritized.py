@@ -1,4 +1,4 @@
-"""Replay that returns more often to what it has yet to learn."""
+"""Prioritised experience replay: large TD errors are drawn more often."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Batches from streams that outlast an epoch."""
+"""Samplers that continue across epochs."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Batches that respect time, length or membership."""
+"""Samplers that batch by time chunk, by length or by group."""
 
 from collections.abc import Iterable, Iterator
 

@@ -186,9 +186,7 @@ class _Part(nn.Module):
         sample = np.zeros(1, np.float32 if is_float else space.dtype)
         self._dtype = torch.from_numpy(sample).dtype
         self.normalizer = (
-            ObservationScale(space.shape, space.dtype)
-            if normalize and is_float
-            else None
+            ObservationScale(space.shape) if normalize and is_float else None
         )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,9 +1,7 @@
 """Standardising observations, without disturbing a trained network."""
 
 import math
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +18,7 @@ _WIDE_TYPES = frozenset(
 
 
 class ObservationScale(RunningNormalizer):
-    """Turns each entry x into ``gain * (x - center)``, clipped to ±10.
+    """Turns each entry x into ``gain * (x - center)``, clipped to ±``limit``.
 
     It starts as the identity. ``update`` moves ``center`` towards the mean,
     and ``gain`` towards one over the standard deviation. An entry that has
@@ -28,21 +26,20 @@ class ObservationScale(RunningNormalizer):
     entry that is nearly always the same has a tiny standard deviation, which
     would make its rare values huge. It is scaled by the size of those values.
 
-    If float32 cannot hold every value of ``dtype``, ``origin`` is subtracted
-    before they are rounded, and all the statistics are measured from there. It
-    is the sum of two float32 numbers, because some devices have no float64.
+    Values of 64 bits have ``origin`` subtracted before they are rounded to
+    float32, and all the statistics are measured from there. The origin is the
+    sum of two float32 numbers, because some devices have no float64.
     """
 
+    limit = FEATURE_LIMIT
     center: Tensor
     gain: Tensor
     origin: Tensor
     was_set: Tensor  # by an update with no limit on its speed
     equal_share: Tensor  # how often a value equals the one before it
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float64):
+    def __init__(self, shape: tuple[int, ...]):
         super().__init__(shape, "observation")
-        dtype = np.dtype(dtype)
-        self._has_origin = dtype.itemsize > (4 if dtype.kind == "f" else 2)
         self.range = RangeOfValues(shape, growth=1.2)
         self.register_buffer("center", torch.zeros(shape))
         self.register_buffer("gain", torch.ones(shape))
@@ -52,8 +49,8 @@ class ObservationScale(RunningNormalizer):
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``, as float32."""
-        features = (self._from_origin(x) - self.center).mul_(self.gain)
-        return features.clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
+        features = self._from_origin(x).sub_(self.center).mul_(self.gain)
+        return features.clamp(-self.limit, self.limit)
 
     @torch.no_grad()
     def update(self, batch: Tensor, speed: float = math.inf) -> None:
@@ -63,8 +60,7 @@ class ObservationScale(RunningNormalizer):
         fraction of its size if it is larger than 1.
         """
         batch = self._as_rows(batch)
-        is_wide = self._has_origin and batch.dtype in _WIDE_TYPES
-        if speed == math.inf and is_wide:
+        if speed == math.inf and batch.dtype in _WIDE_TYPES:
             self._choose_origin(batch)
         values = self._from_origin(batch)
         rows = self.range.clip_outliers(values)
@@ -91,7 +87,7 @@ class ObservationScale(RunningNormalizer):
             rise = min(speed, 0.5) / (distance + spread)
             # Values that are clipped cannot be told apart, so make room for
             # them sooner, unless the network was trained on them as they are.
-            is_tight = self.was_set & (gain * furthest > FEATURE_LIMIT)
+            is_tight = self.was_set & (gain * furthest > self.limit)
             fall = gain * (speed * (1 + 9 * is_tight)).clamp(max=0.5)
             gain += (goal - gain).clamp(-fall, rise)
 
@@ -107,13 +103,11 @@ class ObservationScale(RunningNormalizer):
         share = self.equal_share
         share += weight * (equal - share)
         # Either way, no value that training has seen twice is clipped.
-        usual = self.variance.sqrt().maximum(furthest / FEATURE_LIMIT)
+        usual = self.variance.sqrt().maximum(furthest / self.limit)
         rare = furthest / _RARE_FEATURE
         return rare.where(share > _MOSTLY_EQUAL, usual)
 
     def _from_origin(self, x: Tensor) -> Tensor:
-        if not self._has_origin:
-            return x.float()
         if x.dtype is torch.float32:
             return x - self.origin[0]
         if x.dtype in _WIDE_TYPES and not x.is_floating_point():

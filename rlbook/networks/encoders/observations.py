@@ -99,9 +99,7 @@ class _Numbers(nn.Module):
         self.size = math.prod(space.shape)
         is_bytes = space.dtype == np.uint8 and space.high.max() == 255
         self.divisor = 255 if is_bytes else 1
-        self.normalizer = (
-            ObservationScale((self.size,), space.dtype) if normalize else None
-        )
+        self.normalizer = ObservationScale((self.size,)) if normalize else None
 
     def forward(self, x: Tensor) -> Tensor:
         x, normalizer = self._flat(x), self.normalizer

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 State = dict[str, Any]
 _NEVER = torch.finfo(torch.float32).max  # the bounds of an empty range
@@ -15,6 +15,7 @@ def add_settings_of_version_1(contents: State) -> None:
     if "gamma" not in config or "prior" in parts:  # not an agent
         return
     config.setdefault("action_unit", 0.0)
+    config.setdefault("clip_obs", 10.0)
     is_off_policy = "replay_ratio" in config
     if is_off_policy:
         config.setdefault("max_grad_norm", 0.0)
@@ -82,15 +83,13 @@ def _range(state: State, prefix: str, middle: Tensor, moments: str) -> None:
 
 
 @torch.no_grad()
-def rescale_undivided_bytes(agent: object) -> None:
+def rescale_undivided_bytes(agent: Any) -> None:
     """Finish the migration, for which the observation space must be known.
 
     Version 1 divided a uint8 space's values by 255 only if they did not come
     as floats. Statistics above 1 show that it did not divide them.
     """
-    networks = [x for x in vars(agent).values() if isinstance(x, nn.Module)]
-    part: Any
-    for part in nn.ModuleList(networks).modules():
+    for part in agent._networks().modules():
         scale = getattr(part, "normalizer", None)
         if scale is None or getattr(part, "divisor", 1) != 255:
             continue

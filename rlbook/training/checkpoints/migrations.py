@@ -37,13 +37,13 @@ _NAMES_BY_SETTING = {
 
 
 def _keep_the_replay(contents: Contents) -> None:
-    """False was the default, and a run that goes on should lose no more."""
+    """Turn ``save_replay`` on. It was off by default in old files."""
     if "save_replay" in contents["config"]:
         contents["config"]["save_replay"] = True
 
 
 def _read_the_spaces(contents: Contents) -> None:
-    """They were lines of text, without types or observations' bounds."""
+    """Parse the spaces, which old files stored as text."""
     spaces = contents["spaces"]
     for role in spaces.keys() & {"observations", "actions"}:
         spaces[role] = [_layout(line) for line in spaces[role]]
@@ -109,7 +109,7 @@ def _seed_the_pretrainers_draws(contents: Contents) -> None:
 
 
 def _name_the_parts(contents: Contents) -> None:
-    """Their names were private. The settings tell which agent's they are."""
+    """Rename the saved attributes from their old private names."""
     parts, config = contents["parts"], contents["config"]
     names = {"_training_rng": "training_rng"}
     for setting, renamed in _NAMES_BY_SETTING.items():

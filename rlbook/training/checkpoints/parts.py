@@ -77,4 +77,4 @@ def restore_parts(
 def names_not_saved(owner: object) -> set[str]:
     """All that the classes of ``owner`` list in their ``not_saved``."""
     lists = (vars(kind).get("not_saved", ()) for kind in type(owner).__mro__)
-    return {name for names in lists for name in names}
+    return {x for y in lists for x in ([y] if isinstance(y, str) else y)}

@@ -195,7 +195,7 @@ def _attempt(job: Job, work: Portable, raises: bool) -> tuple[Job, Any]:
 
 
 def _portable(error: Exception) -> Exception:
-    """An error that cannot travel would end every worker."""
+    """A picklable form of the error. Any other would end every worker."""
     try:
         cloudpickle.loads(cloudpickle.dumps(error))
     except Exception:
@@ -210,7 +210,7 @@ def _try_variant(
     env: EnvSource | None,
     watch_files: bool,
 ) -> _Variant:
-    """Meet a mistake in the last variant before training the first."""
+    """Build a variant's agent, to find its errors before any training."""
     if not callable(make_agent):
         raise TypeError(
             f"variant {name!r} must be a function that takes seed= and "

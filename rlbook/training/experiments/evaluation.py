@@ -317,7 +317,7 @@ def _acting_kept(agent: Agent) -> Iterator[None]:
 
 def _restart_training_episodes(agent: Agent) -> None:
     if isinstance(agent._collector, Collector):
-        agent._collector.note_disturbance()
+        agent._collector.mark_envs_used()
     agent._restart_episodes()
 
 

@@ -98,7 +98,7 @@ class Sweep:
 
 
 def _is_same_code(stored: dict[str, str | None], now: dict[str, str]) -> bool:
-    """A name that only one side has shows in the hash of its owner."""
+    """Compare the hashes of the names that both runs have."""
     if UNKNOWN in now.values():
         return False
     shared = stored.keys() & now.keys()
