@@ -11,9 +11,9 @@ from joblib import Parallel, delayed
 from stable_baselines3 import PPO
 
 import rlbook
+from benchmarks.bugs import BUGS
 from benchmarks.record import record
 from rlbook.cli.algorithms import ALGORITHMS
-from rlbook.clinic import BUGS
 
 SOUND_SEEDS, BUG_SEEDS = range(5), range(3)
 

@@ -20,7 +20,7 @@ from benchmarks.record import record
 from benchmarks.shares import PARTS, shares
 from rlbook.agents import PPOPopulation
 from rlbook.envs import TensorCartPole
-from rlbook.training.devices import resolve_device
+from rlbook.training.runtime import resolve_device
 
 TURNS, WARM_UP = 21, 2048
 # Whole iterations of both sides. An off-policy step costs ten of the others.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from rlbook.training.devices import resolve_device
+from rlbook.training.runtime import resolve_device
 
 # On Windows these are missing, or they end the process that they aim at.
 POSIX_ONLY = r"os\.kill(pg)?\(|\.send_signal\(|signal\.SIG(KILL|HUP)"

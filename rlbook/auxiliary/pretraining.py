@@ -11,10 +11,7 @@ from gymnasium import spaces
 from torch import nn
 
 from rlbook.auxiliary.base import Auxiliary
-from rlbook.auxiliary.trainer import (
-    AuxiliaryTrainer,
-    sole_image,
-)
+from rlbook.auxiliary.trainer import AuxiliaryTrainer, sole_image
 from rlbook.core.files import PathLike
 from rlbook.core.seeds import derive_seed
 from rlbook.data import ReplayBuffer
@@ -27,9 +24,8 @@ from rlbook.networks.encoders.custom import (
 from rlbook.training.add_on import checked_add_on, saved_add_on
 from rlbook.training.checkpoints.files import read_checkpoint
 from rlbook.training.config import LearnerConfig
-from rlbook.training.devices import resolve_device
 from rlbook.training.learner import Learner
-from rlbook.training.runtime import seeded_torch, torch_threads
+from rlbook.training.runtime import resolve_device, seeded_torch, torch_threads
 
 
 class Pretrainer(Learner):

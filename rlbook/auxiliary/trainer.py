@@ -152,10 +152,8 @@ class AgentTrainer(AuxiliaryTrainer):
             return
         if self._buffer is None:
             self._buffer = self._new_buffer(agent.steps)
-        unused: Any = dict.fromkeys(
-            ["mask", "next_mask", "memory", "next_memory"]
-        )
-        self._buffer.add(replace(rollout, extras={}, **unused))
+        unused = dict.fromkeys(["mask", "next_mask", "memory", "next_memory"])
+        self._buffer.add(rollout.replace(extras={}, **unused))
 
     def after_backward(self, agent: Any, optimizer: Adam, batch: Any) -> None:
         """In a joint update, add this loss's gradient to the agent's."""

@@ -29,7 +29,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The options, with the function to run as ``command``."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     is_own = words[:1] == ["train"] and re.search("[:.]", "".join(words[1:2]))
-    own = {words[1]: import_agent(words[1])} if is_own else None
+    own = {words[1]: import_agent(words[1])} if is_own else ALGORITHMS
     options, unknown = build_parser(own).parse_known_args(words)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -38,45 +38,58 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def build_parser(
-    algorithms: dict[str, Any] | None = None,
-) -> argparse.ArgumentParser:
-    """The parser of the whole command line, which trains ``algorithms``."""
+def build_parser(kinds: dict[str, Any] = ALGORITHMS) -> Any:
+    """The parser of the whole command line, which trains ``kinds``."""
     parser = _Parser(
         prog="rlbook", description="Train, evaluate, watch and debug agents."
     )
     parser.add_argument("--version", action="version", version=VERSION)
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
-    _add_train(choices, algorithms or ALGORITHMS)
+    _add_train(choices, kinds)
 
-    resume = _add_run_command(choices, commands.resume)
-    resume.add_argument(
-        "--steps",
-        type=number,
-        help="further steps (default: what is left of the planned steps)",
-    )
+    def add(command: Command, run: str = "a run folder") -> Any:
+        text = command.__doc__
+        own = choices.add_parser(command.__name__, help=text, description=text)
+        own.set_defaults(command=command, parser=own)
+        if run:
+            own.add_argument("run", type=Path, metavar="RUN", help=run)
+        return own
+
+    resume = add(commands.resume)
+    left = "what is left of the planned steps"
+    _flag(resume, "--steps", f"further steps (default: {left})")
     _add_agent_options(resume)
     _add_training_options(resume)
 
-    evaluate = _add_run_command(choices, commands.evaluate)
-    evaluate.add_argument(
-        "--episodes", type=number, default=20, help="episodes (default: 20)"
-    )
+    evaluate = add(commands.evaluate)
+    _flag(evaluate, "--episodes", "episodes", 20)
     _add_playing_options(evaluate)
 
-    plot = _add_run_command(choices, commands.plot)
-    plot.add_argument(
-        "--out", type=Path, help="image to write (default: RUN/curve.png)"
-    )
+    _add_out(add(commands.plot), "image to write", "RUN/curve.png")
 
-    watch = _add_run_command(choices, commands.watch)
-    watch.add_argument(
-        "--out", type=Path, help="GIF to write (default: RUN/episode.gif)"
-    )
+    watch = add(commands.watch)
+    _add_out(watch, "GIF to write", "RUN/episode.gif")
     _add_playing_options(watch)
-    _add_doctor(choices)
-    _add_normal(choices)
-    _add_check(choices)
+
+    doctor = add(review_commands.doctor, "a run folder, or a CSV file")
+    _add_curve_options(doctor, "doctor")
+    for flag, meaning in {
+        "--gamma": "the discount (default: the run's own)",
+        "--max-reward": "the most that a step can pay (default: estimated)",
+        "--goal": "a return that is good enough (default: the task's own)",
+    }.items():
+        _flag(doctor, flag, meaning, metavar="X")
+
+    normal = add(review_commands.normal, "a run folder, or a CSV file")
+    _add_curve_options(normal, "normal")
+    for flag in "--algorithm", "--env":
+        normal.add_argument(flag, help="default: the run's own")
+
+    check = add(review_commands.check, run="")
+    check.add_argument("notebooks", type=Path, nargs="+", metavar="NOTEBOOK")
+    _switch(check, "--saved", "run nothing, and read the saved outputs")
+    meaning = "interrupt a cell after this long"
+    _flag(check, "--timeout", meaning, 900, metavar="SECONDS")
     return parser
 
 
@@ -86,6 +99,23 @@ def number(text: str) -> int | float:
         return int(text)
     except ValueError:
         return float(text)
+
+
+def _flag(
+    parser: Any, flag: str, meaning: str, default: Any = None, **how: Any
+) -> None:
+    """Add a flag with a value, which is a number unless ``type`` is given."""
+    text = meaning if default is None else f"{meaning} (default: {default})"
+    how.setdefault("type", number)
+    parser.add_argument(flag, default=default, help=text, **how)
+
+
+def _switch(parser: Any, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, action="store_true", help=meaning)
+
+
+def _add_out(parser: Any, meaning: str, default: str) -> None:
+    _flag(parser, "--out", f"{meaning} (default: {default})", type=Path)
 
 
 def _add_train(choices: Any, kinds: dict[str, Any]) -> None:
@@ -109,29 +139,12 @@ def _add_train(choices: Any, kinds: dict[str, Any]) -> None:
             command=commands.train, parser=parser, algorithm=name, kind=kind
         )
         parser.add_argument("env", metavar="ENV", help="a Gymnasium id")
-        parser.add_argument(
-            "--out",
-            type=Path,
-            help="run folder (default: runs/ALGORITHM-ENV-SEED)",
-        )
-        parser.add_argument(
-            "--steps",
-            type=number,
-            default=100_000,
-            help="environment steps (default: 100000)",
-        )
-        parser.add_argument(
-            "--seed",
-            type=number,
-            default=0,
-            help="the run's seed (default: 0)",
-        )
-        parser.add_argument(
-            "--preset",
-            action="store_true",
-            help="start from the settings tuned for ENV; other flags win",
-        )
-        _add_device(parser)
+        _add_out(parser, "run folder", "runs/ALGORITHM-ENV-SEED")
+        _flag(parser, "--steps", "environment steps", 100_000)
+        _flag(parser, "--seed", "the run's seed", 0)
+        meaning = "start from the settings tuned for ENV; other flags win"
+        _switch(parser, "--preset", meaning)
+        _flag(parser, "--device", "cpu, cuda, ...", "auto", type=str)
         _add_training_options(parser)
         settings = parser.add_argument_group(f"settings of {kind.__name__}")
         for spec in fields(kind.config_class):
@@ -156,14 +169,9 @@ def _add_setting(group: Any, spec: Field) -> None:
         how |= {"type": str, "metavar": "NAME"}
     flag = "--" + spec.name.replace("_", "-")
     text = f"{meaning} (default: {default})".replace("%", "%%")
+    how["dest"] = f"setting_{spec.name}"
     try:
-        group.add_argument(
-            flag,
-            default=argparse.SUPPRESS,
-            help=text,
-            dest=f"setting_{spec.name}",
-            **how,
-        )
+        group.add_argument(flag, default=argparse.SUPPRESS, help=text, **how)
     except argparse.ArgumentError:
         raise ValueError(
             f"the setting {spec.name!r} needs another name, since rlbook "
@@ -171,49 +179,8 @@ def _add_setting(group: Any, spec: Field) -> None:
         ) from None
 
 
-def _add_doctor(choices: Any) -> None:
-    doctor = _add_curve_command(choices, review_commands.doctor)
-    for flag, meaning in {
-        "--gamma": "the discount (default: the run's own)",
-        "--max-reward": "the most that a step can pay (default: estimated)",
-        "--goal": "a return that is good enough (default: the task's own)",
-    }.items():
-        doctor.add_argument(flag, type=number, metavar="X", help=meaning)
-
-
-def _add_normal(choices: Any) -> None:
-    normal = _add_curve_command(choices, review_commands.normal)
-    normal.add_argument("--algorithm", help="default: the run's own")
-    normal.add_argument("--env", help="default: the run's own")
-
-
-def _add_check(choices: Any) -> None:
-    check = _add_command(choices, review_commands.check)
-    check.add_argument("notebooks", type=Path, nargs="+", metavar="NOTEBOOK")
-    check.add_argument(
-        "--saved",
-        action="store_true",
-        help="run nothing, and read the saved outputs",
-    )
-    check.add_argument(
-        "--timeout",
-        type=number,
-        default=900,
-        metavar="SECONDS",
-        help="interrupt a cell after this long (default: 900)",
-    )
-
-
-def _add_curve_command(
-    choices: Any, command: Command
-) -> argparse.ArgumentParser:
-    parser = _add_run_command(choices, command, "a run folder, or a CSV file")
-    parser.add_argument(
-        "--out",
-        type=Path,
-        help=f"image to write (default: RUN/{command.__name__}.png, or beside "
-        "the file)",
-    )
+def _add_curve_options(parser: Any, name: str) -> None:
+    _add_out(parser, "image to write", f"RUN/{name}.png, or beside the file")
     file = parser.add_argument_group("for a file that is ambiguous")
     for flag, meaning in {
         "--steps": "the column of environment steps so far",
@@ -222,83 +189,33 @@ def _add_curve_command(
     }.items():
         file.add_argument(flag, metavar="NAME", help=meaning)
     file.add_argument("--decimal", metavar="MARK", help="a point or a comma")
-    file.add_argument(
-        "--num-envs",
-        type=number,
-        default=1,
-        metavar="N",
-        help="the file counts the steps of one of N environments",
-    )
-    return parser
+    meaning = "the file counts the steps of one of N environments"
+    _flag(file, "--num-envs", meaning, 1, metavar="N")
 
 
-def _add_command(choices: Any, command: Command) -> argparse.ArgumentParser:
-    parser = choices.add_parser(
-        command.__name__, help=command.__doc__, description=command.__doc__
-    )
-    parser.set_defaults(command=command, parser=parser)
-    return parser
-
-
-def _add_run_command(
-    choices: Any, command: Command, meaning: str = "a run folder"
-) -> argparse.ArgumentParser:
-    parser = _add_command(choices, command)
-    parser.add_argument("run", type=Path, metavar="RUN", help=meaning)
-    return parser
-
-
-def _add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", default="auto", help="cpu, cuda, ... (default: auto)"
-    )
-
-
-def _add_agent_options(parser: argparse.ArgumentParser) -> None:
-    _add_device(parser)
-    parser.add_argument(
-        "--agent",
-        metavar="MODULE:CLASS",
-        help="the run's agent, if it is of your own class",
-    )
+def _add_agent_options(parser: Any) -> None:
+    _flag(parser, "--device", "cpu, cuda, ...", "auto", type=str)
+    meaning = "the run's agent, if it is of your own class"
+    parser.add_argument("--agent", metavar="MODULE:CLASS", help=meaning)
     parser.add_argument(
         "--env", help="a Gymnasium id, or module:id (default: the run's own)"
     )
 
 
-def _add_training_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--save-every",
-        type=number,
-        default=60,
-        metavar="SECONDS",
-        help="time between checkpoints (default: 60)",
-    )
+def _add_training_options(parser: Any) -> None:
+    meaning = "time between checkpoints"
+    _flag(parser, "--save-every", meaning, 60, metavar="SECONDS")
     parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
         help="show a progress bar (default: in a terminal)",
     )
-    parser.add_argument(
-        "--tensorboard",
-        action="store_true",
-        help="log to RUN/tensorboard too",
-    )
+    _switch(parser, "--tensorboard", "log to RUN/tensorboard too")
 
 
-def _add_playing_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--seed",
-        type=number,
-        default=0,
-        help="the episodes' seed (default: 0)",
-    )
-    parser.add_argument(
-        "--stochastic",
-        action="store_true",
-        help="draw actions from the policy, and not the most likely one",
-    )
-    parser.add_argument(
-        "--max-steps", type=number, help="cut an episode at this length"
-    )
+def _add_playing_options(parser: Any) -> None:
+    _flag(parser, "--seed", "the episodes' seed", 0)
+    meaning = "draw actions from the policy, and not the most likely one"
+    _switch(parser, "--stochastic", meaning)
+    _flag(parser, "--max-steps", "cut an episode at this length")
     _add_agent_options(parser)

@@ -8,11 +8,7 @@ from rlbook.data.replay.buffer import ReplayBuffer
 from rlbook.data.replay.prioritized import PrioritizedReplayBuffer
 from rlbook.data.replay.sum_tree import SumTree
 from rlbook.data.tabular_episodes import Episodes, sample_episodes
-from rlbook.data.tokens import (
-    Sequences,
-    enumerate_sequences,
-    sample_sequences,
-)
+from rlbook.data.tokens import Sequences, enumerate_sequences, sample_sequences
 
 __all__ = [
     "BatchDataset",

@@ -18,6 +18,10 @@ class _Batch:
         """The fields that are not None, by name."""
         return {k: v for k, v in vars(self).items() if v is not None}
 
+    def replace(self, **changes: Any) -> Self:
+        """The same batch, with some fields changed."""
+        return type(self)(**vars(self) | changes)
+
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The same kind of batch, with ``function`` applied to each array."""
         mapped = {
@@ -81,7 +85,7 @@ class Rollout(_Batch):
                     f"the extra {name!r} must begin with the axes "
                     f"{list(self.terminated.shape)}, not {list(extra.shape)}"
                 )
-        return type(self)(**vars(self) | {"extras": self.extras | extras})
+        return self.replace(extras=self.extras | extras)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from rlbook.core.arrays import checked_indices
+from rlbook.core.checks import checked_indices
 from rlbook.core.spaces import Tree, tree_map
 from rlbook.data.batches import Rollout
 

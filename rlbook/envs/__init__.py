@@ -1,11 +1,12 @@
 """The book's own tasks. Importing ``rlbook`` registers them."""
 
+from typing import Any
+
 import gymnasium
 
 from rlbook.core.tensor_env import TensorEnv
 from rlbook.envs import molecules
 from rlbook.envs.blobs import Blobs, BlobsBatch
-from rlbook.envs.cartpole import CartPoleNoVelocity
 from rlbook.envs.gridworld import GridWorld
 from rlbook.envs.many_agents import SharedPolicyEnv
 from rlbook.envs.object_search import ObjectSearch
@@ -14,58 +15,41 @@ from rlbook.envs.task_families import BernoulliBandit, Navigation
 from rlbook.envs.tensor_control import TensorCartPole, TensorPendulum
 from rlbook.envs.tmaze import TMaze
 from rlbook.envs.trials import Trial
-from rlbook.envs.wrappers import PreviousActionReward, RewardTerms
+from rlbook.envs.wrappers import (
+    CartPoleNoVelocity,
+    PreviousActionReward,
+    RewardTerms,
+)
 
-gymnasium.register(
-    "rlbook/GridWorld-v0",
-    entry_point="rlbook.envs.gridworld:GridWorld",
-    max_episode_steps=100,
-)
-gymnasium.register("rlbook/TMaze-v0", entry_point="rlbook.envs.tmaze:TMaze")
-gymnasium.register(
-    "rlbook/ObjectSearch-v0",
-    entry_point="rlbook.envs.object_search:ObjectSearch",
-    max_episode_steps=50,
-)
-gymnasium.register(
-    "rlbook/CartPoleNoVelocity-v0",
-    entry_point="rlbook.envs.cartpole:CartPoleNoVelocity",
-    max_episode_steps=500,
-)
-gymnasium.register("rlbook/Robots-v0", entry_point="rlbook.envs.robots:Robots")
-gymnasium.register(
-    "rlbook/Navigation-v0",
-    entry_point="rlbook.envs.task_families:Navigation",
-    max_episode_steps=100,
-)
-gymnasium.register(
-    "rlbook/BernoulliBandit-v0",
-    entry_point="rlbook.envs.task_families:BernoulliBandit",
-)
-gymnasium.register(
-    "rlbook/Blobs-v0",
-    entry_point="rlbook.envs.blobs:Blobs",
-    vector_entry_point="rlbook.envs.blobs:BlobsBatch",
-)
-gymnasium.register(
-    "rlbook/BlobsHard-v0",
-    entry_point="rlbook.envs.blobs:Blobs",
-    vector_entry_point="rlbook.envs.blobs:BlobsBatch",
-    kwargs={"distractors": 6, "noise": 0.2, "radius": 1.5},
-)
+
+def _register(name: str, entry_point: str, **options: Any) -> None:
+    gymnasium.register(f"rlbook/{name}-v0", entry_point, **options)
+
+
+for name, limit in {
+    "GridWorld": 100,
+    "TMaze": None,
+    "ObjectSearch": 50,
+    "CartPoleNoVelocity": 500,
+    "Robots": None,
+    "Navigation": 100,
+    "BernoulliBandit": None,
+}.items():
+    _register(name, f"rlbook.envs:{name}", max_episode_steps=limit)
+_HARD = {"distractors": 6, "noise": 0.2, "radius": 1.5}
+for name, keywords in {"Blobs": {}, "BlobsHard": _HARD}.items():
+    batch = "rlbook.envs:BlobsBatch"
+    _register(
+        name, "rlbook.envs:Blobs", vector_entry_point=batch, kwargs=keywords
+    )
 # One copy of these is Gymnasium's own, which is what evaluate then plays in.
-gymnasium.register(
-    "rlbook/TensorCartPole-v0",
-    entry_point="gymnasium.envs.classic_control:CartPoleEnv",
-    vector_entry_point="rlbook.envs.tensor_control:TensorCartPole",
-    max_episode_steps=500,
-)
-gymnasium.register(
-    "rlbook/TensorPendulum-v0",
-    entry_point="gymnasium.envs.classic_control:PendulumEnv",
-    vector_entry_point="rlbook.envs.tensor_control:TensorPendulum",
-    max_episode_steps=200,
-)
+for name, limit in {"CartPole": 500, "Pendulum": 200}.items():
+    _register(
+        f"Tensor{name}",
+        f"gymnasium.envs.classic_control:{name}Env",
+        vector_entry_point=f"rlbook.envs:Tensor{name}",
+        max_episode_steps=limit,
+    )
 
 __all__ = [
     "BernoulliBandit",

@@ -1,4 +1,4 @@
-"""Wrappers that show an agent more: its last step, or its reward's terms."""
+"""Wrappers that change what an agent sees, or split its reward into terms."""
 
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
@@ -6,6 +6,9 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+
+_POSITIONS = slice(0, None, 2)  # each is followed by its velocity
 
 
 class PreviousActionReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -117,3 +120,31 @@ class RewardTerms(gym.Wrapper, gym.utils.RecordConstructorArgs):
         terms = (self._weights * rewards).tolist()
         info = info | dict(zip(self._names, terms, strict=True))
         return obs, sum(terms), terminated, truncated, info
+
+
+class CartPoleNoVelocity(CartPoleEnv):
+    """Gymnasium's CartPole, showing only the cart's position and the angle.
+
+    It takes the same arguments.
+    """
+
+    def __init__(self, **keywords: Any):
+        super().__init__(**keywords)
+        space: Any = self.observation_space
+        self.observation_space = gym.spaces.Box(
+            space.low[_POSITIONS], space.high[_POSITIONS]
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Stand the pole nearly upright."""
+        obs, info = super().reset(seed=seed, options=options)
+        return obs[_POSITIONS].copy(), info
+
+    def step(
+        self, action: int | np.ndarray
+    ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """Push the cart left or right."""
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs[_POSITIONS].copy(), reward, terminated, truncated, info

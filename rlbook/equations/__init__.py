@@ -5,7 +5,6 @@ Time is the first axis. Shapes must match exactly: nothing broadcasts.
 
 from rlbook.core.mdp import TabularMDP
 from rlbook.equations.advantages import gae, normalize_advantages, td_errors
-from rlbook.equations.bandits import bayes_optimal_values
 from rlbook.equations.continuous import (
     smoothed_actions,
     soft_values,
@@ -24,7 +23,11 @@ from rlbook.equations.losses import (
     policy_gradient_loss,
     value_loss,
 )
-from rlbook.equations.meta import adaptation_step, linear_baseline
+from rlbook.equations.meta import (
+    adaptation_step,
+    bayes_optimal_values,
+    linear_baseline,
+)
 from rlbook.equations.navigation import success_weighted_by_path_length
 from rlbook.equations.proximal import (
     categorical_kl,

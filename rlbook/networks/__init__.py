@@ -25,7 +25,6 @@ from rlbook.networks.flat_parameters import (
 )
 from rlbook.networks.language import SequenceModel
 from rlbook.networks.layers import count_parameters, mlp
-from rlbook.networks.lstm import LSTMMemory
 from rlbook.networks.normalizer import RunningNormalizer
 from rlbook.networks.policies import (
     CategoricalPolicy,
@@ -36,7 +35,7 @@ from rlbook.networks.policies import (
     make_policy,
 )
 from rlbook.networks.target_network import TargetNetwork
-from rlbook.networks.trunk import Trunk
+from rlbook.networks.trunk import LSTMMemory, Trunk
 
 __all__ = [
     "ActorCritic",

@@ -78,7 +78,7 @@ class BaseActorCritic(nn.Module):
     def along(self, rollout: Any) -> tuple[Distribution, Tensor]:
         """The same, for the steps of a :class:`~rlbook.data.Rollout`."""
         inputs = rollout.obs, rollout.mask, rollout.memory
-        return self.forward(*inputs, _ended(rollout))
+        return self.forward(*inputs, rollout.ended)
 
     def policy_along(self, rollout: Any) -> Distribution:
         """Only the policy."""
@@ -108,7 +108,7 @@ class BaseActorCritic(nn.Module):
 
     def _features(self, index: int, rollout: Any) -> Tensor:
         memory = self._split(rollout.memory)[index]
-        return self._trunks[index].unroll(rollout.obs, memory, _ended(rollout))
+        return self._trunks[index].unroll(rollout.obs, memory, rollout.ended)
 
     def _split(self, memory: Tensor | None) -> Sequence[Tensor | None]:
         count = len(self._trunks)
@@ -235,10 +235,6 @@ class ActorCritic(BaseActorCritic):
     ) -> Tensor:
         """The policy's features along a rollout, ``[T, N, ...]``."""
         return self._trunks[0].unroll(obs, self._split(memory)[0], ended)
-
-
-def _ended(rollout: Any) -> Any:
-    return None if rollout.memory is None else rollout.ended
 
 
 def _count_probs(space: spaces.Space) -> int:

@@ -40,19 +40,15 @@ def _stacked(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.baddbmm(bias, x, weight.mT)
 
 
-class _Hidden(_MLP):
-    has_linear_output = False
-
-
 def hidden_layers(
     inputs: int, hidden: Sequence[int], activation: str = "tanh"
 ) -> nn.Module:
     """An ``mlp`` without its output layer, for several heads to read."""
     if not hidden:
-        return _Hidden()
+        return _MLP()
     *inner, _ = cast(Iterable[nn.Linear], mlp(inputs, hidden, 1, activation))
-    layers = _Hidden(inner)
-    layers.activation = activation
+    layers = _MLP(inner)
+    layers.activation, layers.has_linear_output = activation, False
     return layers
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from torch import nn
 
 from rlbook.auxiliary import encode, nearest_neighbors
-from rlbook.core.arrays import to_array
+from rlbook.core.checks import to_array
 from rlbook.networks.encoders.images import has_channels_last, is_image
 
 

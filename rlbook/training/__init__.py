@@ -2,19 +2,17 @@
 
 from rlbook.training.agent import Agent
 from rlbook.training.config import AgentConfig, redefault, setting
-from rlbook.training.experiments.aggregates import (
-    aggregate_iqm,
-    performance_profile,
-    probability_of_improvement,
-    stratified_interval,
-)
 from rlbook.training.experiments.comparison import compare
 from rlbook.training.experiments.evaluation import evaluate
 from rlbook.training.experiments.presets import preset
 from rlbook.training.experiments.results import Comparison, Run
 from rlbook.training.experiments.statistics import (
+    aggregate_iqm,
     bootstrap_interval,
     interquartile_mean,
+    performance_profile,
+    probability_of_improvement,
+    stratified_interval,
 )
 from rlbook.training.experiments.tensorboard import TensorBoard
 from rlbook.training.history import History

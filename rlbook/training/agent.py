@@ -3,7 +3,7 @@
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -21,11 +21,7 @@ from rlbook.core.seeds import derive_seed, stream
 from rlbook.core.spaces import Tree, observations_to_tensors, to_tensors
 from rlbook.core.tensor_env import TensorEnv
 from rlbook.data import Collector, Rollout, Tally
-from rlbook.data.collect.collector import (
-    Policy,
-    restore_wrapper_statistics,
-    wrapper_statistics,
-)
+from rlbook.data.collect.collector import Policy
 from rlbook.data.collect.device_collector import DeviceCollector
 from rlbook.data.collect.mask_sources import legal_actions
 from rlbook.data.collect.observation_checks import ObservationChecker
@@ -50,10 +46,14 @@ from rlbook.training.checks.observed_range import RangeCheck
 from rlbook.training.checks.sizes import Sizes
 from rlbook.training.checks.trained_spaces import space_layouts
 from rlbook.training.config import AgentConfig
-from rlbook.training.devices import is_heavy_work, resolve_device
 from rlbook.training.learner import Learner, Log
 from rlbook.training.optimizer import Adam
-from rlbook.training.runtime import seeded_torch, torch_threads
+from rlbook.training.runtime import (
+    is_heavy_work,
+    resolve_device,
+    seeded_torch,
+    torch_threads,
+)
 
 # The steps over which a new agent's observation scales may move quickly.
 _EARLY_STEPS = 100_000
@@ -103,6 +103,7 @@ class Agent(Learner):
     _base_columns = "steps", "episodes", "episode_return", "episode_length"
     # What a recurrent agent remembers of the episode that act is playing.
     _acting_memory: Tensor | None = None
+    _memory_size = 0
     _add_on: Any = None
     # Set by an agent whose steps do not go through its own collector.
     _tally: Tally | None = None
@@ -205,16 +206,6 @@ class Agent(Learner):
         rates = [x.lr for x in self._optimizers().values()]
         return min(rates, default=getattr(self.config, "lr", _USUAL_LR))
 
-    def iterations(
-        self, steps: float, progress: bool = True
-    ) -> Generator[dict[str, float], None, None]:
-        """``learn`` as a loop, which yields each new row of the history.
-
-        The loop's body may evaluate, save or ``break``.
-        """
-        Sizes(self, self._collector.envs).check_to_train()
-        yield from super().iterations(steps, progress)
-
     @torch.inference_mode()
     def act(
         self, obs: Any, deterministic: bool = True, mask: Any = None
@@ -275,7 +266,7 @@ class Agent(Learner):
         contents = super()._checkpoint() | {
             "env_id": self._env_id,
             "spaces": space_layouts(self._collector.envs),
-            "wrappers": wrapper_statistics(self._collector),
+            "wrappers": self._collector.statistics.state_dict(),
         }
         if self._user_code:
             contents["own_code"] = list(self._user_code)
@@ -286,16 +277,19 @@ class Agent(Learner):
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
         self._replay_store.open(saved)
-        restore_wrapper_statistics(self._collector, saved.get("wrappers"))
+        self._collector.statistics.load_state_dict(saved.get("wrappers"))
         if self._add_on:
             self._add_on.load_state_dict(saved["auxiliary"])
         self._restart_episodes()
 
     def _open_envs(self, env: EnvSource, settings: dict[str, Any]) -> Any:
-        envs = open_vector_env(env, self.config.num_envs, self._check_size)
+        def check_size(env: AnyEnv) -> None:
+            Sizes(self, env).check_to_build()
+
+        envs = open_vector_env(env, self.config.num_envs, check_size)
         self._owns_envs = not isinstance(env, AnyEnv)
         self._fit_config(envs.num_envs, settings)
-        self._check_size(envs)
+        check_size(envs)
         self._recipe, self._env_id = recipe_for(env), versioned_id(env, envs)
         space = self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
@@ -307,7 +301,7 @@ class Agent(Learner):
         return envs
 
     def _new_collector(self, envs: Any) -> Collector | DeviceCollector:
-        memory, keys = self._memory_size(), self.info_keys
+        memory, keys = self._memory_size, self.info_keys
         if not isinstance(envs, TensorEnv):
             parts = envs, 0, self.device, self.to_env, memory, keys
             return Collector(*parts, seed_globals=True, float64=True)
@@ -351,9 +345,6 @@ class Agent(Learner):
             )
         return self._encoders[0]
 
-    def _memory_size(self) -> int:
-        return 0
-
     def _training_policy(self) -> Policy:
         return partial(self._checked_choice, rng=self.training_rng)
 
@@ -392,6 +383,9 @@ class Agent(Learner):
                 checksum = zlib.crc32(array.tobytes(), checksum)
         return checksum
 
+    def _check_before_training(self) -> None:
+        Sizes(self, self._collector.envs).check_to_train()
+
     def _begin_iteration(self) -> None:
         super()._begin_iteration()
         if not self.steps:
@@ -424,9 +418,6 @@ class Agent(Learner):
 
     def _restart_episodes(self) -> None:
         self._collector.restart(derive_seed(self.seed, "envs", self.steps))
-
-    def _check_size(self, env: AnyEnv) -> None:
-        Sizes(self, env).check_to_build()
 
     def _fit_config(self, num_envs: int, settings: dict[str, Any]) -> None:
         """Adopt the number of environments that the user's own env has."""

@@ -37,14 +37,6 @@ class Learner(ABC):
     """Repeats ``iterate``, logs it and saves it. It needs no environment.
 
     Agents, tuners, pretrainers and populations are all subclasses of this.
-
-    Attributes:
-        config: the settings, frozen.
-        steps: steps so far.
-        history: one row for each iteration so far.
-        training_rng: the NumPy generator for every random draw in training.
-        not_saved: names of attributes to leave out of a checkpoint. A
-            subclass lists only its own.
     """
 
     device: torch.device
@@ -84,6 +76,7 @@ class Learner(ABC):
 
         The loop's body may evaluate, save or ``break``.
         """
+        self._check_before_training()
         steps = whole_number("steps", steps)
         target = self.steps + steps
         with ProgressBar(type(self).__name__, steps, progress) as bar:
@@ -145,7 +138,8 @@ class Learner(ABC):
     def _names_not_saved(self) -> set[str]:
         return names_not_saved(self)
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
         if cls.__module__.startswith("rlbook."):
             return
         for name in vars(cls):
@@ -176,6 +170,9 @@ class Learner(ABC):
                 raise NonFiniteError(message) from None
             raise
         return self._end_iteration(logged)
+
+    def _check_before_training(self) -> None:  # noqa: B027
+        """Called once in each ``learn``."""
 
     def _begin_iteration(self) -> None:
         self._iteration_log = MeanLog()

@@ -18,6 +18,8 @@ from rlbook.training.checkpoints.migrate_scales import rescale_undivided_bytes
 from rlbook.training.checks.trained_spaces import check_spaces
 from rlbook.training.learner import subclasses_by_name
 
+_MISFITS = AttributeError, LookupError, RuntimeError, TypeError, ValueError
+
 
 def load(
     path: PathLike,
@@ -83,13 +85,7 @@ def load(
     )
     try:
         agent._restore(saved)
-    except (
-        AttributeError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _MISFITS as error:
         doubts = "".join(f", or has another {name}" for name in own_code)
         raise ValueError(
             f"{path} is damaged{doubts}: its contents do not fit its settings"

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -143,14 +143,9 @@ class OffPolicyAgent(Agent):
     def new_target(self, online: nn.Module) -> TargetNetwork:
         """A target network for ``online``, which follows the settings."""
         config, encoder = self.config, getattr(online, "encoder", None)
-        own_rate = None if encoder is None else config.encoder_tau or None
-        return TargetNetwork(
-            online,
-            config.tau,
-            config.target_interval,
-            encoder=encoder,
-            encoder_tau=own_rate,
-        )
+        own = None if encoder is None else config.encoder_tau or None
+        rates = config.tau, config.target_interval
+        return TargetNetwork(online, *rates, encoder=encoder, encoder_tau=own)
 
     def random_actions(self, obs: Tree, mask: Tensor | None) -> Tensor:
         """What ``collect`` plays in the first ``learning_starts`` steps."""
@@ -181,12 +176,13 @@ class OffPolicyAgent(Agent):
         config, unit = self.config, self.reward_scale.unit
         for batch in self._draws(self._pending_updates):
             if not self.updates:  # the warm-up has changed the normalisers
-                for target in self._target_networks():
-                    target.sync()
+                for part in self._networks():
+                    if isinstance(part, TargetNetwork):
+                        part.sync()
             if config.shift or config.intensity:
                 batch = self._augmented(batch)
             self._batch = batch
-            yield Transitions(**vars(batch) | {"reward": batch.reward / unit})
+            yield batch.replace(reward=batch.reward / unit)
             self._count_update()
 
     def report_critic(
@@ -266,9 +262,6 @@ class OffPolicyAgent(Agent):
                 "QNetwork or a QEnsemble, give yours a method rescale(factor) "
                 "that multiplies its outputs, or set normalize_reward=False"
             )
-
-    def _target_networks(self) -> list[TargetNetwork]:
-        return [x for x in vars(self).values() if isinstance(x, TargetNetwork)]
 
     def _critics(self) -> list[Any]:
         """Every module that has ``rescale``, target networks included."""
@@ -359,11 +352,7 @@ class OffPolicyAgent(Agent):
             self.buffer.update_priorities(batch.index, sizes)
 
     def _augmented(self, batch: Transitions) -> Transitions:
-        config, space = self.config, self.observation_space
-        obs, next_obs = (
-            augment(
-                x, space, config.shift, config.intensity, self.training_rng
-            )
-            for x in (batch.obs, batch.next_obs)
-        )
-        return replace(batch, obs=obs, next_obs=next_obs)
+        how = self.observation_space, self.config.shift, self.config.intensity
+        obs = augment(batch.obs, *how, self.training_rng)
+        next_obs = augment(batch.next_obs, *how, self.training_rng)
+        return batch.replace(obs=obs, next_obs=next_obs)

@@ -135,15 +135,13 @@ class OnPolicyAgent(Agent):
                 "rlbook.training.Agent"
             )
         super()._after_build()
+        self._memory_size = self.network.memory_size
 
     def _add_on_encoder(self) -> nn.Module:
         weights = {*self.network.parameters()}
         if any(weights <= {*x.weights} for x in self._optimizers().values()):
             return self.network.share_encoder()
         return super()._add_on_encoder()
-
-    def _memory_size(self) -> int:
-        return self.network.memory_size
 
     def _training_policy(self) -> Policy:
         policy = super()._training_policy()

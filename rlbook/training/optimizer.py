@@ -1,6 +1,7 @@
 """Adam, with gradient clipping, a schedule and a check for NaN."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -154,7 +155,7 @@ def backpropagate(
     if reads_are_held():  # on a device, where each operation costs a launch
         norm = get_total_norm(gradients)
         figures = torch.stack([loss.detach().squeeze(), norm.to(loss.device)])
-        read_later(figures, lambda read: _check_finite(name, *read))
+        read_later(figures, partial(check_finite_step, name))
         is_bad = ~figures.isfinite().all()
         for gradient in gradients:  # the error will come after the step
             gradient.masked_fill_(is_bad, 0)
@@ -165,7 +166,7 @@ def backpropagate(
         return norm
     # The same as those two functions, which on the CPU take twice as long.
     norm = vector_norm(torch.stack([vector_norm(g) for g in gradients]))
-    _check_finite(name, loss.item(), length := norm.item())
+    check_finite_step(name, (loss.item(), length := norm.item()))
     if max_norm and length + 1e-6 > 0.999 * max_norm:
         factor = (max_norm / (norm + 1e-6)).clamp_(max=1.0)
         for gradient in gradients:
@@ -173,7 +174,9 @@ def backpropagate(
     return norm
 
 
-def _check_finite(name: str, loss: float, norm: float) -> None:
+def check_finite_step(name: str, figures: Any) -> None:
+    """Raise unless a loss and its gradient's norm are both finite."""
+    loss, norm = figures
     if not (math.isfinite(loss) and math.isfinite(norm)):
         raise NonFiniteError(
             f"the {name} is {loss:g} and its gradient's norm is {norm:g}; a "

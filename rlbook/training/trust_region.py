@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rlbook.core.checks import NonFiniteError, whole_number
+from rlbook.core.checks import whole_number
 from rlbook.equations import (
     categorical_kl,
     conjugate_gradient,
@@ -19,6 +19,7 @@ from rlbook.equations import (
 )
 from rlbook.networks import Categorical, Gaussian
 from rlbook.training.config import AgentConfig, setting
+from rlbook.training.optimizer import check_finite_step
 
 LossAndKL = Callable[[Tensor], tuple[Tensor, ...]]
 _SHRINK = 0.8
@@ -80,7 +81,7 @@ def trust_region_step(
     with sdpa_kernel(SDPBackend.MATH):  # no other can be differentiated twice
         loss, kl = evaluate(start)
     (gradient,) = torch.autograd.grad(loss, start, retain_graph=True)
-    _check_finite(loss, gradient)
+    check_finite_step("policy loss", (loss.item(), gradient.norm().item()))
     product = fisher_product(kl, start, damping)
     direction = conjugate_gradient(product, -gradient, cg_steps)
     step = scaled_to_kl(direction, product, max_kl)
@@ -110,12 +111,3 @@ def policy_kl(old: Any, new: Any) -> Tensor:
     if old.numbers:
         heads.append(policy_kl(old.numbers, new.numbers))
     return torch.stack(heads).sum(0)
-
-
-def _check_finite(loss: Tensor, gradient: Tensor) -> None:
-    if not (loss.isfinite() and gradient.isfinite().all()):
-        raise NonFiniteError(
-            f"the policy loss is {loss.item():g} and its gradient's norm is "
-            f"{gradient.norm().item():g}; a NaN or infinite step was not "
-            "taken. Scale the rewards down"
-        )

@@ -29,9 +29,8 @@ from rlbook.networks.language import (
 from rlbook.training.checkpoints.files import read_checkpoint
 from rlbook.training.checks.sizes import check_tuner_size
 from rlbook.training.config import AnnealedSettings, LearnerConfig, setting
-from rlbook.training.devices import resolve_device
 from rlbook.training.learner import Learner, algorithm_name
-from rlbook.training.runtime import seeded_torch, torch_threads
+from rlbook.training.runtime import resolve_device, seeded_torch, torch_threads
 from rlbook.training.safe_learning_rate import (
     TRIAL_SEQUENCES,
     safe_learning_rate,
@@ -194,13 +193,10 @@ class Tuner(Learner):
         config, rng = self.config, stream(self.seed, "learning rate")
         picks = rng.integers(len(self._prompts), size=TRIAL_SEQUENCES)
         batch = self._generate([self._prompts[pick] for pick in picks], rng)
-        minibatches = math.ceil(config.sequences / config.batch_size)
+        count = math.ceil(config.sequences / config.batch_size)
+        pieces, steps = batch.split(config.batch_size), config.epochs * count
         return safe_learning_rate(
-            self.model,
-            self.prior,
-            batch.split(config.batch_size),
-            config.lr,
-            config.epochs * minibatches,
+            self.model, self.prior, pieces, config.lr, steps
         )
 
     def collect(self, group_size: int = 1) -> tuple[Sequences, Tensor]:

@@ -92,3 +92,19 @@ def test_maml_refuses_what_it_would_ignore():
         rlbook.MAML("rlbook/Navigation-v0", encoder=small)
     with pytest.raises(ValueError, match="leave convolve off"):
         rlbook.MAML("rlbook/Navigation-v0", convolve=True)
+
+
+def test_trpo_takes_an_encoder_with_attention():
+    def attention(space):
+        layer = nn.TransformerEncoderLayer(2, 1, 4, batch_first=True)
+        return nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten())
+
+    agent = brief("TRPO", "CartPole-v1", encoder=attention)
+    assert agent.learn(32, progress=False)["accepted"].any()
+
+
+def test_an_encoder_that_is_assigned_later_is_the_one_that_acts():
+    agent = brief("VPG", "CartPole-v1")
+    agent.learn(32, progress=False)
+    agent.encoder = nn.Threshold(torch.inf, 0)  # every feature is 0
+    assert agent.value([0, 0, 0.1, 0]) == agent.critic(torch.zeros(4)).item()

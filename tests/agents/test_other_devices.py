@@ -12,7 +12,7 @@ from rlbook.auxiliary import encode, nearest_neighbors
 from rlbook.envs import Blobs
 from rlbook.equations import effective_rank
 from rlbook.teaching import StandIn
-from rlbook.training.devices import resolve_device
+from rlbook.training.runtime import resolve_device
 from tests.support.agents import TASKS, quick
 
 DEVICE = StandIn.device

@@ -460,3 +460,10 @@ def test_act_follows_a_value_that_drifts_out_of_its_bounds():
     agent = quick("PPO", cue_task("PPO", spaces.Box(-1, 1), np.atleast_1d))
     agent.learn(32, progress=False)
     assert all(agent.act([x]) in (0, 1) for x in np.arange(0, 9, 0.5))
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("PPO", 10), ("DQN", 40)])
+def test_a_far_observation_is_clipped_to_clip_obs(kind, limit):
+    agent = maker(kind)("CartPole-v1", num_envs=1)
+    network = agent.critic if kind == "DQN" else agent.network.trunks[0]
+    assert network.encoder(torch.full([4], 1e3)).tolist() == [limit] * 4

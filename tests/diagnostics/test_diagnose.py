@@ -10,7 +10,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import rlbook
-from rlbook.clinic import BUGS
+from benchmarks.bugs import BUGS
 from rlbook.diagnostics import Probe
 from rlbook.diagnostics.probes.agent_adapter import CheckedProbeEnv
 from rlbook.diagnostics.probes.catalogue import probe_sequence

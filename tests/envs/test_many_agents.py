@@ -11,7 +11,7 @@ from pettingzoo.test import parallel_api_test
 
 import rlbook
 from rlbook.data import Collector
-from rlbook.data.collect import idle_steps
+from rlbook.data.collect import collector as collector_module
 from rlbook.envs import SharedPolicyEnv
 
 
@@ -134,7 +134,7 @@ def test_pooling_loses_no_more_than_a_part_of_one_step():
     real = np.random.default_rng(0).random((12, 5)) < 0.6
     ids, never = np.arange(60).reshape(12, 5), np.zeros((12, 5), bool)
     arrays = {"id": ids, "terminated": never, "truncated": never}
-    kept = idle_steps.packed(arrays, real, 6)["id"]
+    kept = collector_module.packed(arrays, real, 6)["id"]
     assert sorted(kept.flat) == ids[real][:30].tolist()
     collector = Collector(SharedPolicyEnv(Relay, 2))
     collector.collect(legal, 50)

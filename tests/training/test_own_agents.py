@@ -157,3 +157,84 @@ def test_settings_follow_their_annotation_and_need_the_decorator():
     with pytest.raises(TypeError, match="put @dataclass"):
         Plain.from_keywords({"beta": 0.5})
     assert dataclass(frozen=True, kw_only=True)(Plain)(beta=0.5).beta == 0.5
+
+
+@pytest.mark.parametrize(
+    ("actions", "message"),
+    [
+        ([0, 0], "a tensor, not a list"),
+        (torch.zeros(2, 1), r"shape \[2\], not \[2, 1\]"),
+        (torch.full([2], torch.nan), "finite numbers"),
+        (torch.full([2], 0.7), "integers from 0 to 1"),
+        (torch.tensor([0, -1]), "integers from 0 to 1"),
+    ],
+)
+def test_wrong_actions_never_reach_the_environment(actions, message):
+    kind = type("Wrong", (Table,), {"choose": lambda *_: actions})
+    with pytest.raises(ValueError, match=f"choose must return {message}"):
+        kind(TASK, **QUICK).learn(1, progress=False)
+
+
+def test_nor_does_an_action_that_the_mask_forbids():
+    with pytest.raises(ValueError, match="that its mask allows"):
+        Table(TASK, **QUICK).act([0, 0, 0, 0], mask=[1, 0])
+
+
+def test_a_new_default_is_used_and_checked_or_else_refused():
+    class Plain(AgentConfig):
+        gamma: float = 0.5
+
+    with pytest.raises(TypeError, match="to declare 'gamma'"):
+        Plain.from_keywords({})
+    kind = dataclass(frozen=True, kw_only=True)(Plain)
+    assert kind.from_keywords({}).gamma == 0.5
+    with pytest.raises(ValueError, match="gamma must be between"):
+        kind(gamma=5)
+
+
+def test_an_optimiser_of_another_network_is_refused():
+    agent, layer = Table(TASK, **QUICK), torch.nn.Linear(1, 1)
+    with pytest.raises(ValueError, match="none of its trainable weights"):
+        agent.descend(Adam(torch.nn.Linear(1, 1), 0.1), layer.bias.sum())
+
+
+def test_one_name_in_not_saved_needs_no_comma(tmp_path):
+    class Careless(Table):
+        not_saved = "cache"
+
+    agent = Careless(TASK, **QUICK)
+    agent.c, agent.cache = 1, 2
+    agent.save(tmp_path / "agent.pt")
+    agent = rlbook.load(tmp_path / "agent.pt")
+    assert agent.c == 1 and not hasattr(agent, "cache")
+
+
+def test_an_update_counts_when_its_loop_is_left_early():
+    class Once(rlbook.DQN):
+        def iterate(self):
+            self.store(self.collect())
+            self.update(next(self.sample_batches()))
+
+    agent = Once(TASK, **QUICK, **EXTRA["SoftQ"])
+    assert agent.learn(48, progress=False)["updates"].tolist() == [1, 1, 1]
+
+
+def test_a_recurrent_agent_trains_with_its_own_choose():
+    class Left(rlbook.A2C):
+        def choose(self, obs, mask, rng):
+            return 0 * super().choose(obs, mask, rng)
+
+    rollout = Left(TASK, recurrent=True, **QUICK).collect()
+    assert rollout.memory.any() and not rollout.action.any()
+
+
+def test_a_private_twin_of_a_public_method_gets_a_warning():
+    with pytest.warns(UserWarning, match="did you mean policy_loss"):
+        type("Old", (rlbook.PPO,), {"__module__": "old", "_policy_loss": len})
+
+
+def test_a_checkpoint_follows_its_class_from_a_script_to_a_module(tmp_path):
+    agent = type("Moved", (Table,), {"__module__": "__main__"})(TASK, **QUICK)
+    agent.save(tmp_path / "agent.pt")
+    type(agent).__module__ = "mymodule"
+    assert type(rlbook.load(tmp_path / "agent.pt")) is type(agent)

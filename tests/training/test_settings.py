@@ -5,9 +5,9 @@ from gymnasium.spaces import Box
 import rlbook
 from rlbook.teaching import StandIn
 from rlbook.training import AgentConfig
-from rlbook.training.devices import is_heavy_work, resolve_device
 from rlbook.training.experiments.presets import _PRESETS
 from rlbook.training.optimizer import Adam
+from rlbook.training.runtime import is_heavy_work, resolve_device
 
 
 def choose_device(device, space, config):

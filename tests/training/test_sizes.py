@@ -12,7 +12,7 @@ from torch import nn
 import rlbook
 from rlbook.agents import GRPO, PPOPopulation, SequencePPO
 from rlbook.auxiliary import ATC, SPR
-from rlbook.core import machine_memory as memory
+from rlbook.core import limits as memory
 from rlbook.envs import Blobs, TensorCartPole
 from rlbook.networks import SequenceModel
 from tests.support.agents import maker, quick, tensors

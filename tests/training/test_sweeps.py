@@ -17,7 +17,7 @@ import torch
 
 import rlbook
 from rlbook.training.experiments.code_hash import Fingerprints, fingerprint
-from rlbook.training.experiments.sweep_folder import read_run
+from rlbook.training.experiments.sweep_folder import read_record
 from rlbook.training.experiments.user_code import is_own
 from tests.support.agents import quick, same_weights
 
@@ -546,7 +546,7 @@ def test_an_instance_for_evaluation_is_recognised(sweep):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_released_run_opens(version):
     (file,) = (FIXTURES / f"sweep-v{version}").glob("*.json")
-    run, stored = read_run(file), json.loads(file.read_text())
+    run, stored = read_record(file).run, json.loads(file.read_text())
     assert stored["version"] == version
     assert run.returns.tolist() == stored["returns"]
     assert run.history["steps"].tolist() == [16, 32]

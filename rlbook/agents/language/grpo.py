@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from rlbook.data import Sequences
-from rlbook.equations import (
-    clipped_objective,
-    group_advantages,
-    kl_estimate,
-)
+from rlbook.equations import clipped_objective, group_advantages, kl_estimate
 from rlbook.networks import Categorical
 from rlbook.training import Adam, setting
 from rlbook.training.tuner import Tuner, TunerConfig

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlbook.agents.meta.task_agent import TaskAgent
-from rlbook.agents.meta.task_batch import (
+from rlbook.agents.meta.task_agent import (
+    TaskAgent,
     TaskBatch,
     baseline_features,
     episode_returns,

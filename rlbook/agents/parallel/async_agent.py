@@ -1,7 +1,6 @@
 """Starting and stopping the copies of an agent that run in other processes."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -18,8 +17,6 @@ from rlbook.agents.parallel.worker_processes import Workers
 from rlbook.core.checks import whole_number
 from rlbook.core.seeds import derive_seed
 from rlbook.core.spaces import Tree, observations_to_tensors, tree_map
-from rlbook.data import Rollout
-from rlbook.data.collect.collector import wrapper_statistics
 from rlbook.data.collect.sources import registrations
 from rlbook.training import Adam, OnPolicyAgent
 from rlbook.training.history import logged_number
@@ -30,12 +27,9 @@ class AsyncAgent(OnPolicyAgent):
     """Has ``config.workers`` copies of itself call ``work``, in processes."""
 
     network_optimizer: Adam
+    work: Any  # takes the SharedModel, updates it once, and returns a rollout
     not_saved = "_running", "_goal"
     _running: tuple[Workers, SharedModel] | None = None
-
-    @abstractmethod
-    def work(self, shared: SharedModel) -> Rollout:
-        """In a worker: update ``shared`` once. Returns the steps it took."""
 
     def next_update(self) -> tuple[dict[str, float], Tree, SharedModel]:
         """The log and observations of the next ``work``, and the model."""
@@ -69,7 +63,7 @@ class AsyncAgent(OnPolicyAgent):
 
     def _start_workers(self) -> tuple[Workers, SharedModel]:
         envs, count = self._collector.envs, self.config.workers
-        if wrapper_statistics(self._collector)["obs_rms"]:
+        if self._collector.statistics.state_dict()["obs_rms"]:
             raise ValueError(
                 "each A3C worker would keep its own statistics for "
                 "NormalizeObservation, and they would be lost; remove the "

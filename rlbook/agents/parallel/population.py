@@ -2,7 +2,6 @@
 
 import copy
 import math
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import partial
 from statistics import fmean
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from rlbook.agents.parallel.vmapped_networks import NetworkStack, Streams
-from rlbook.core.arrays import to_array
+from rlbook.core.checks import to_array
 from rlbook.core.files import PathLike
 from rlbook.core.seeds import checked_seeds, derive_seed, stream
 from rlbook.data.collect.device_collector import DeviceCollector
@@ -32,6 +31,7 @@ class Population(Learner):
     """
 
     agent_class: ClassVar[Any]
+    refused_settings: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -56,7 +56,11 @@ class Population(Learner):
             )
         super().__init__(first.config, first.seed)
         self.device = first.device
-        self._check_settings()
+        for name in self.refused_settings:
+            if getattr(self.config, name):
+                raise ValueError(
+                    f"a population does not take {name}; rlbook.compare does"
+                )
         Sizes(first, first._collector.envs).check_to_train(len(self.seeds))
         others = [self._make(seed).network for seed in self.seeds[1:]]
         names = [f"seed {seed}" for seed in self.seeds]
@@ -72,10 +76,6 @@ class Population(Learner):
         self.histories = {seed: History() for seed in self.seeds}
         self._restart_episodes()
 
-    @abstractmethod
-    def _check_settings(self) -> None:
-        """Refuse what cannot be done for all members at once."""
-
     def member(self, seed: int) -> Any:
         """A copy of one seed's agent, to act, save or train on by itself."""
         if seed not in self.seeds:
@@ -84,9 +84,7 @@ class Population(Learner):
         self.stack.copy_into(agent.network, index)
         saved = self.stack_optimizer.state_dict()
         saved["state"] = {
-            key: {
-                k: (x[index] if x.dim() else x).clone() for k, x in s.items()
-            }
+            key: {k: x[index] if x.dim() else x for k, x in s.items()}
             for key, s in saved["state"].items()
         }
         agent.network_optimizer.load_state_dict(saved)

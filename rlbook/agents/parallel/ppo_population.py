@@ -34,13 +34,7 @@ class PPOPopulation(Population):
     """
 
     agent_class = PPO
-
-    def _check_settings(self) -> None:
-        for name in ("recurrent", "target_kl"):
-            if getattr(self.config, name):
-                raise ValueError(
-                    f"a population does not take {name}; rlbook.compare does"
-                )
+    refused_settings = "recurrent", "target_kl"
 
     def iterate(self) -> dict[str, Any]:
         """PPO's iteration, with each of its methods mapped over the seeds."""

@@ -12,6 +12,7 @@ from torch.func import functional_call, stack_module_state, vmap
 
 from rlbook.core.checks import NonFiniteError
 from rlbook.core.deferred_reads import held_reads, read_later
+from rlbook.training.optimizer import check_finite_step
 
 
 class _Holder(nn.Module):
@@ -70,7 +71,9 @@ class NetworkStack:
         gradients = [p.grad.view(len(losses), -1) for p in self.weights]
         norms = torch.stack([g.norm(dim=1) for g in gradients]).norm(dim=0)
         is_finite = (losses.detach() + norms).isfinite()
-        read_later(is_finite, partial(self._check_each, _check_step))
+        figures = torch.stack([losses.detach(), norms], 1)
+        check = partial(check_finite_step, "loss")
+        read_later(figures, partial(self._check_each, check))
         limit = max_norm or torch.inf
         factors = (limit / (norms + 1e-6)).clamp(max=1)[:, None]
         for gradient in gradients:
@@ -90,14 +93,6 @@ class NetworkStack:
                 check(row)
             except NonFiniteError as error:
                 raise NonFiniteError(f"for {name}, {error}") from None
-
-
-def _check_step(is_finite: np.ndarray) -> None:
-    if not is_finite:
-        raise NonFiniteError(
-            "the loss or its gradient is NaN or infinite, and was not "
-            "followed. Lower the learning rate, or scale the rewards down"
-        )
 
 
 class Streams:

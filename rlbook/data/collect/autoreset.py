@@ -17,9 +17,9 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 from rlbook.core.mask_names import MASK_NAMES, mask_in
 from rlbook.core.spaces import Tree, follow, leaf_spaces, tree_map
+from rlbook.data.collect.env_checks import detached
 from rlbook.data.collect.global_streams import seed_global_streams
 from rlbook.data.collect.infos import gather_batched, masks_in, row_of
-from rlbook.data.collect.interface_checks import detached
 from rlbook.data.collect.mask_sources import ask, has_discrete_part
 from rlbook.data.collect.masks import last_mask
 from rlbook.data.collect.stepper import DirectStepper, Step, Stepper

@@ -25,14 +25,9 @@ from rlbook.core.spaces import (
 from rlbook.data.batches import Rollout
 from rlbook.data.collect.autoreset import make_stepper
 from rlbook.data.collect.global_streams import GlobalStreams
-from rlbook.data.collect.idle_steps import packed, trimmed
 from rlbook.data.collect.masks import stack_masks
 from rlbook.data.collect.stepper import Step
-from rlbook.data.collect.wrapper_statistics import (
-    Statistics,
-    WrapperStatistics,
-    has_seen_nothing,
-)
+from rlbook.data.collect.wrapper_statistics import WrapperStatistics
 
 _FIELDS = ("obs", "action", "extras", *Step._fields)
 _LONGEST_WAIT = 10_000  # steps in which one of several agents may stay idle
@@ -282,31 +277,6 @@ class Collector:
                 self._returns[env] = self._lengths[env] = 0
 
 
-def wrapper_statistics(collector: Any) -> Statistics:
-    """What a collector's normalising wrappers have learned, for saving."""
-    if not isinstance(collector, Collector):  # a tensor environment has none
-        return {"obs_rms": [], "return_rms": []}
-    return collector.statistics.state_dict()
-
-
-def restore_wrapper_statistics(
-    collector: Any, saved: Statistics | None
-) -> None:
-    """The inverse of ``wrapper_statistics``. None stands for unknown ones."""
-    if saved is None:
-        if has_seen_nothing(wrapper_statistics(collector)):
-            warnings.warn(
-                "this file holds no statistics for NormalizeObservation, so "
-                "the agent's observations are scaled differently than in its "
-                "training; load it with the instance that it was trained in",
-                stacklevel=1,
-            )
-    elif isinstance(collector, Collector):
-        collector.statistics.load_state_dict(saved)
-    else:
-        WrapperStatistics(collector.envs).load_state_dict(saved)
-
-
 def _to_array(tensor: Tensor) -> np.ndarray:
     if not torch.is_tensor(tensor):  # such as action_space.sample() gives
         return np.array(tensor)
@@ -322,3 +292,29 @@ def _stack_reports(reports: Sequence[dict[str, Any]], name: str) -> np.ndarray:
     rows = [report[name] for report in reports]
     blank = np.zeros_like(next(row for row in rows if row is not None))
     return np.array([blank if row is None else row for row in rows])
+
+
+def trimmed(arrays: Tree, real: np.ndarray, steps: int) -> Tree:
+    """The first ``steps`` real transitions of each environment."""
+    rows = np.argsort(~real, axis=0, kind="stable")[:steps]
+    envs = np.arange(real.shape[1])
+    return tree_map(lambda array: array[rows, envs], arrays)
+
+
+def packed(arrays: Tree, real: np.ndarray, steps: int) -> Tree:
+    """The first ``steps`` × N real transitions, whoever made them.
+
+    The environments' stretches are laid end to end and cut into columns.
+    Each stretch ends in a truncation, so no return runs into the next.
+    """
+    total = steps * real.shape[1]
+    rows, envs = (index[:total] for index in real.nonzero())
+    order = np.argsort(envs, kind="stable")
+    is_last = np.append(np.diff(envs[order]) != 0, True)
+    rows, envs, is_last = (
+        np.ascontiguousarray(x.reshape(-1, steps).T)
+        for x in (rows[order], envs[order], is_last)
+    )
+    arrays = tree_map(lambda array: array[rows, envs], arrays)
+    arrays["truncated"] |= is_last & ~arrays["terminated"]
+    return arrays

@@ -16,7 +16,8 @@ from rlbook.core.spaces import to_tensors, tree_map
 from rlbook.core.tensor_env import TensorEnv
 from rlbook.data.batches import Rollout
 from rlbook.data.collect.collector import Policy, Tally
-from rlbook.data.collect.tensor_env_checks import check_tensor_env
+from rlbook.data.collect.env_checks import check_tensor_env
+from rlbook.data.collect.wrapper_statistics import WrapperStatistics
 
 
 class DeviceCollector:
@@ -36,6 +37,7 @@ class DeviceCollector:
     ):
         check_tensor_env(envs, device)
         self.envs, self._device = envs, device
+        self.statistics = WrapperStatistics(envs)  # always empty
         self.names: Sequence[str] = ()
         self._memory_size = memory_size
         space: Any = envs.single_action_space

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rlbook.core.checks import suggestion
 from rlbook.core.mask_names import MASK_NAMES
-from rlbook.data.collect.interface_checks import detached
+from rlbook.data.collect.env_checks import detached
 
 
 def masks_in(info: dict[str, Any], space: spaces.Space, count: int) -> list:

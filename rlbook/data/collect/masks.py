@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlbook.core.spaces import head_sizes
-from rlbook.data.collect.interface_checks import detached
+from rlbook.data.collect.env_checks import detached
 
 _FREE_BIT = 2  # in a MultiBinary mask, 0 and 1 force the bit
 

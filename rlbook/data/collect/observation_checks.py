@@ -15,7 +15,7 @@ from rlbook.core.spaces import (
     leaf_spaces,
     nest,
 )
-from rlbook.data.collect.interface_checks import detached
+from rlbook.data.collect.env_checks import detached
 
 _LARGEST = float(np.finfo(np.float32).max)
 

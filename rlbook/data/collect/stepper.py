@@ -10,14 +10,14 @@ from gymnasium.vector.utils import iterate
 
 from rlbook.core.checks import NonFiniteError
 from rlbook.core.spaces import Tree
-from rlbook.data.collect.infos import gather
-from rlbook.data.collect.interface_checks import (
+from rlbook.data.collect.env_checks import (
     ARRAY_REWARD,
     check_reset,
     check_step,
     detached,
     one_reward,
 )
+from rlbook.data.collect.infos import gather
 from rlbook.data.collect.mask_sources import (
     MaskReader,
     check_observed_mask,

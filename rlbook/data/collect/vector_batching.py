@@ -16,7 +16,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rlbook.core.mask_names import MASK_NAMES
-from rlbook.data.collect.interface_checks import (
+from rlbook.data.collect.env_checks import (
     check_reset,
     check_step,
     detached,

@@ -56,8 +56,18 @@ class WrapperStatistics:
             for name, found in self._found.items()
         }
 
-    def load_state_dict(self, trained: Statistics) -> None:
-        """Continue from the statistics that an agent was trained with."""
+    def load_state_dict(self, trained: Statistics | None) -> None:
+        """Continue from an agent's statistics, which are None if unknown."""
+        if trained is None:
+            if has_seen_nothing(self.state_dict()):
+                warnings.warn(
+                    "this file holds no statistics for NormalizeObservation, "
+                    "so the agent's observations are scaled differently than "
+                    "in its training; load it with the instance that it was "
+                    "trained in",
+                    stacklevel=1,
+                )
+            return
         self._check_same_wrappers(trained)
         for name, found in self._found.items():
             # Rewards may well be scaled in one run and not in the next.

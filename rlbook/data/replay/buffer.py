@@ -10,8 +10,7 @@ import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from rlbook.core.arrays import checked_indices
-from rlbook.core.checks import real_number, whole_number
+from rlbook.core.checks import checked_indices, real_number, whole_number
 from rlbook.core.seeds import derive_seed
 from rlbook.core.spaces import Tree, batch_to_tensors, nest
 from rlbook.data.batches import Rollout, Snippets, Transitions

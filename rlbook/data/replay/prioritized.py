@@ -8,8 +8,7 @@ import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from rlbook.core.arrays import checked_indices
-from rlbook.core.checks import real_number
+from rlbook.core.checks import checked_indices, real_number
 from rlbook.core.spaces import to_tensors
 from rlbook.data.batches import Transitions
 from rlbook.data.replay.buffer import ReplayBuffer

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rlbook.core.arrays import to_array
-from rlbook.core.machine_memory import machine_memory
+from rlbook.core.checks import to_array
+from rlbook.core.limits import machine_memory
 from rlbook.core.spaces import follow, leaf_spaces
 from rlbook.data.batches import Rollout
 

@@ -3,8 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlbook.core.arrays import checked_indices, to_array
-from rlbook.core.checks import NonFiniteError, whole_number
+from rlbook.core.checks import (
+    NonFiniteError,
+    checked_indices,
+    to_array,
+    whole_number,
+)
 
 
 class SumTree:

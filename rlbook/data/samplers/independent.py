@@ -7,8 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import BatchSampler, RandomSampler
 
-from rlbook.core.arrays import one_axis
-from rlbook.core.checks import whole_number
+from rlbook.core.checks import one_axis, whole_number
 from rlbook.data.replay.sum_tree import SumTree
 from rlbook.data.samplers.base import Batch, SeededSampler
 

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import Sampler
 
-from rlbook.core.arrays import one_axis
-from rlbook.core.checks import whole_number
+from rlbook.core.checks import one_axis, whole_number
 from rlbook.data.samplers.base import Batch, SeededSampler, cut, reusable
 
 

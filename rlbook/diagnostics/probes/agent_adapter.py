@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any, Self
 
@@ -11,12 +11,10 @@ import numpy as np
 import torch
 
 from rlbook.core.seeds import derive_seed
-from rlbook.diagnostics.probes.probe import Probe, ProbeEnv
+from rlbook.diagnostics.probes.probe import Answers, Probe, ProbeEnv
 from rlbook.training.learner import Learner
 
-# An act that explores is asked many times, and must be right in most.
-_DRAWS, _SHARE = 20, 0.75
-Answers = dict[tuple[str, int], float]
+_DRAWS = 20  # of an action in each state
 
 
 class InvalidAnswerError(Exception):
@@ -134,21 +132,6 @@ class AgentAdapter:
         return self._probe.arrive_at(self.agent, state)
 
 
-def mistakes(probe: Probe, answers: Answers) -> list[str]:
-    """The wrong answers, in words."""
-    values = [
-        f"V(state {state}) is {round(answers['value', state], 2):z.3g}, "
-        f"not {right:.3g}"
-        for state, right in probe.values.items()
-        if not probe.is_near(answers.get(("value", state), right), right)
-    ]
-    states = [s for s in probe.actions if answers["action", s] < _SHARE]
-    if not states:
-        return values
-    where = "state" + "s" * (len(states) > 1)
-    return [*values, f"it chose wrongly in {where} {_listed(states)}"]
-
-
 def accepted(
     function: Callable[..., Any], named_only: bool = False, **keywords: Any
 ) -> dict[str, Any]:
@@ -160,10 +143,6 @@ def accepted(
     kinds = {parameter.kind for parameter in parameters.values()}
     takes_any = inspect.Parameter.VAR_KEYWORD in kinds and not named_only
     return {k: v for k, v in keywords.items() if takes_any or k in parameters}
-
-
-def _listed(items: Iterable[int]) -> str:
-    return ", ".join(map(str, items))
 
 
 def _action(action: Any, continuous: bool) -> Any:

@@ -19,7 +19,6 @@ PROBES = (
         "the critic's loss, or returns that run on past a termination",
         lambda state, action: (0, 1.0, True),
         values={0: 1},
-        actions={},
     ),
     Probe(
         "observed reward",
@@ -28,7 +27,6 @@ PROBES = (
         "observations that are out of line with their rewards",
         lambda state, action: (2, 1.0 - 2 * state, True),
         values={0: 1, 1: -1},
-        actions={},
         starts=(0, 1),
     ),
     Probe(
@@ -37,7 +35,6 @@ PROBES = (
         "the discount, or returns summed in the wrong direction",
         lambda state, action: (state + 1, 2.0 * state, state == 1),
         values={0: 2 * GAMMA, 1: 2},
-        actions={},
     ),
     Probe(
         "time limit",
@@ -45,7 +42,6 @@ PROBES = (
         "a truncation that is treated as a termination",
         lambda state, action: (0, 1.0, False),
         values={0: 1 / (1 - GAMMA)},
-        actions={},
         limit=3,
     ),
     Probe(
@@ -56,7 +52,6 @@ PROBES = (
         "advantages that run on past a truncation",
         lambda state, action: (1, 1.0 - state, False),
         values={0: 1, 1: 0},
-        actions={},
         limit=2,
     ),
     Probe(
@@ -64,7 +59,6 @@ PROBES = (
         "one step that pays 1 if the action equals the state",
         "the sign of the policy loss, or its shapes",
         lambda state, action: (2, float(action == state), True),
-        values={},
         actions={0: 0, 1: 1},
         starts=(0, 1),
     ),
@@ -75,7 +69,6 @@ PROBES = (
         lambda state, action: (
             (2, 2.0, True) if state else (1, 1.0 - action, action == 0)
         ),
-        values={},
         actions={0: 1},
     ),
 )
@@ -117,7 +110,6 @@ MEMORY_PROBES = (
             if state > 2
             else (state + 3, 0.0, False)
         ),
-        values={},
         actions={3: 0, 4: 1},
         starts=(0, 1),
         looks={3: 2, 4: 2},
@@ -131,7 +123,6 @@ MEMORY_PROBES = (
         "wrong environments, or is wiped before a truncation bootstraps",
         lambda state, action: (1, 1.0 - state, state == 1),
         values={0: 1, 1: 0},
-        actions={},
         cut_chance=0.4,
         looks={1: 0},
     ),
@@ -146,7 +137,6 @@ MEMORY_PROBES = (
             else (state + 3, 0.0, False)
         ),
         values={3: 1 / (1 - GAMMA), 4: -1 / (1 - GAMMA)},
-        actions={},
         starts=(0, 1),
         limit=30,
         cut_chance=0.25,
@@ -259,7 +249,6 @@ def _endings(gamma: float) -> list[Probe]:
             "a truncation that overrules a termination",
             lambda state, action: (0, 1.0, True),
             values={0: 1},
-            actions={},
             limit=1,
             part=_ENDS,
             chapter=1,
@@ -272,7 +261,6 @@ def _endings(gamma: float) -> list[Probe]:
             "returns that run on past a truncation",
             lambda state, action: (state + 1, 1.0 - state, state == 1),
             values={0: 1, 1: 0},
-            actions={},
             cut_chance=0.5,
             part=_ENDS,
             chapter=1,
@@ -299,7 +287,6 @@ def _corridor(gamma: float) -> Probe:
         "several steps that is summed, discounted or cut wrongly",
         lambda state, action: (state + 1, 1.0, state == 7),
         values={s: sum(gamma**k for k in range(8 - s)) for s in (0, 4, 7)},
-        actions={},
         reached_from={state + 1: state for state in range(7)},
         width=9,
         part="batches",
@@ -321,7 +308,6 @@ def _choices(gamma: float) -> list[Probe]:
                 if state == 2
                 else (2, float(action != state), action != state)
             ),
-            values={},
             actions={0: 0, 1: 1},
             starts=(0, 1),
             width=4,
@@ -340,7 +326,6 @@ def _choices(gamma: float) -> list[Probe]:
                 if state > 1
                 else (2 + (action != state), 2.0 * (action == state), False)
             ),
-            values={},
             actions={0: 0, 1: 1},
             starts=(0, 1),
             width=5,
@@ -369,7 +354,6 @@ _MANY_STATES = Probe(
     "advantages or values, returns that are normalised within one episode, "
     "or an agent that never explores",
     lambda state, action: (16, float(action == state % 2), True),
-    values={},
     actions={state: state % 2 for state in range(16)},
     starts=tuple(range(16)),
     width=17,

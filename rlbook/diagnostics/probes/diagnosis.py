@@ -15,13 +15,11 @@ from typing import Any
 from rlbook.core.checks import real_number, whole_number
 from rlbook.diagnostics.probes.agent_adapter import (
     AgentAdapter,
-    Answers,
     InvalidAnswerError,
     accepted,
-    mistakes,
 )
 from rlbook.diagnostics.probes.catalogue import CLUES, GAMMA, probe_sequence
-from rlbook.diagnostics.probes.probe import Probe
+from rlbook.diagnostics.probes.probe import Answers, Probe
 from rlbook.diagnostics.probes.report import Check, Diagnosis
 from rlbook.training.progress import progress_bar
 
@@ -176,7 +174,7 @@ class _ProbeRunner:
                 answers_at[steps] = adapter.answers()
                 if _swings_about_the_answer(probe, [*answers_at.values()]):
                     return _check(probe, "passed", steps=steps)
-                if mistakes(probe, answers_at[steps]):
+                if probe.mistakes(answers_at[steps]):
                     right_since = None
                 elif right_since is None:
                     # Once is not enough: a value may be passing through.
@@ -230,9 +228,9 @@ def _verdict(probe: Probe, answers_at: dict[int, Answers]) -> Check:
     last = answers_at[steps]
     recent = [answers for at, answers in answers_at.items() if at >= steps / 3]
     mean = _mean(recent)
-    if not mistakes(probe, mean):  # a noisy critic, about the right value
+    if not probe.mistakes(mean):  # a noisy critic, about the right value
         return _check(probe, "passed", steps=steps)
-    found = ", and ".join(mistakes(probe, last))
+    found = ", and ".join(probe.mistakes(last))
     check = _check(probe, "failed", steps=steps, found=found)
     errors = [_error(probe, answers) for answers in recent]
     is_falling = all(a > b for a, b in itertools.pairwise(errors))
@@ -249,7 +247,7 @@ def _verdict(probe: Probe, answers_at: dict[int, Answers]) -> Check:
 def _swings_about_the_answer(probe: Probe, answers_at: list[Answers]) -> bool:
     """A fixed learning rate can keep a sound critic from ever settling."""
     recent = answers_at[-_SWING_CHECKS:]
-    if len(recent) < _SWING_CHECKS or mistakes(probe, _mean(recent)):
+    if len(recent) < _SWING_CHECKS or probe.mistakes(_mean(recent)):
         return False
     for (kind, state), value in recent[-1].items():
         if kind == "value":

@@ -7,6 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+# An agent that explores is asked many times, and must be right in most.
+_SHARE = 0.75
+Answers = dict[tuple[str, int], float]
 # (state, action) -> (next state, reward, terminated)
 Rule = Callable[[int, int], tuple[int, float, bool]]
 
@@ -41,8 +44,8 @@ class Probe:
     story: str
     suspect: str
     rule: Rule
-    values: dict[int, float]
-    actions: dict[int, int]
+    values: dict[int, float] = field(default_factory=dict)
+    actions: dict[int, int] = field(default_factory=dict)
     starts: tuple[int, ...] = (0,)
     limit: int = 10
     cut_chance: float = 0.0
@@ -61,15 +64,31 @@ class Probe:
 
     def failure(self, agent: Any, continuous: bool = False) -> str | None:
         """What a trained agent gets wrong here, or None."""
-        for state, expected in self.values.items():
-            value = float(agent.value(self.arrive_at(agent, state)))
-            if not self.is_near(value, expected):
-                return f"V(state {state}) is {value:.2f}, not {expected:g}"
+        answers = {
+            ("value", state): float(agent.value(self.arrive_at(agent, state)))
+            for state in self.values
+        }
         for state, best in self.actions.items():
             action = agent.act(self.arrive_at(agent, state))
-            if (chosen := self.choice_of(action, continuous)) != best:
-                return f"in state {state} it chose action {chosen}, not {best}"
-        return None
+            answers["action", state] = (
+                self.choice_of(action, continuous) == best
+            )
+        return next(iter(self.mistakes(answers)), None)
+
+    def mistakes(self, answers: Answers) -> list[str]:
+        """The wrong ones among its values and its shares of right actions."""
+        found = [
+            f"V(state {state}) is {round(answers['value', state], 2):z.3g}, "
+            f"not {right:.3g}"
+            for state, right in self.values.items()
+            if not self.is_near(answers.get(("value", state), right), right)
+        ]
+        if wrong := [
+            str(s) for s in self.actions if answers["action", s] < _SHARE
+        ]:
+            where = "state" + "s" * (len(wrong) > 1)
+            found.append(f"it chose wrongly in {where} {', '.join(wrong)}")
+        return found
 
     def observe(self, state: int) -> np.ndarray:
         """What an agent sees of ``state``."""

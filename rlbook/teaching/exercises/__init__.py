@@ -12,14 +12,9 @@ from rlbook.teaching.exercises import (
     targets,
 )
 
+_PARTS = policy_gradients, actor_critics, ppo, meta_learning, replay, targets
 EXERCISES = {
-    **policy_gradients.EXERCISES,
-    **actor_critics.EXERCISES,
-    **ppo.EXERCISES,
-    **meta_learning.EXERCISES,
-    **replay.EXERCISES,
-    **targets.EXERCISES,
-    **auxiliary.EXERCISES,
-    **practice.EXERCISES,
-    **debugging.EXERCISES,
+    name: exercise
+    for part in (*_PARTS, auxiliary, practice, debugging)
+    for name, exercise in part.EXERCISES.items()
 }

@@ -132,8 +132,8 @@ class _HuberExercise:
         return None
 
 
-class _LadderExercise:
-    """The answer is a whole agent, which must pass every rung."""
+class _DiagnosedExercise:
+    """The answer is a whole agent, which must pass every probe."""
 
     def problem(self, make_agent: Callable[..., Any]) -> str | None:
         make_agent(PROBES[0].make(), gamma=GAMMA, seed=0)  # a stub raises here
@@ -205,5 +205,5 @@ EXERCISES: dict[str, Any] = {
             "own": "that chooses on the very seed that should be left out",
         },
     ),
-    "last_agent": _LadderExercise(),
+    "last_agent": _DiagnosedExercise(),
 }

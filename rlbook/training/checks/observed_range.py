@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from rlbook.core.arrays import to_array
+from rlbook.core.checks import to_array
 from rlbook.core.spaces import Tree, follow, leaf_spaces
 from rlbook.networks import ObservationEncoder
 from rlbook.networks.encoders.custom import CustomEncoder

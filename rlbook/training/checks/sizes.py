@@ -13,8 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from rlbook.core.limits import check_limit
-from rlbook.core.machine_memory import Need, check_memory
+from rlbook.core.limits import Need, check_limit, check_memory
 from rlbook.core.spaces import action_leaves, class_counts, leaf_spaces
 from rlbook.networks.encoders.images import is_image
 

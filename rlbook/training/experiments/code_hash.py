@@ -212,7 +212,10 @@ def _state_of(value: Any) -> Any:
     if hasattr(kind, "__func__"):  # a bound method
         return value.__self__, value.__func__
     if issubclass(kind, Space):  # its generator is unseeded, and unused
-        return kind, vars(value) | {"_np_random": None}
+        unused = np.random.Generator | None
+        return kind, {
+            k: x for k, x in vars(value).items() if not isinstance(x, unused)
+        }
     if issubclass(kind, EzPickle):  # its pickle holds only its arguments
         return kind, vars(value)
     if value is os.environ:  # only the variables that are named count

@@ -18,15 +18,11 @@ from rlbook.core.checks import NonFiniteError, whole_number
 from rlbook.core.limits import check_limit
 from rlbook.core.seeds import derive_seed
 from rlbook.data.collect.autoreset import make_stepper
-from rlbook.data.collect.collector import Collector, wrapper_statistics
+from rlbook.data.collect.collector import Collector
+from rlbook.data.collect.env_checks import check_reset, check_step, one_reward
 from rlbook.data.collect.global_streams import (
     GlobalStreams,
     seed_global_streams,
-)
-from rlbook.data.collect.interface_checks import (
-    check_reset,
-    check_step,
-    one_reward,
 )
 from rlbook.data.collect.mask_sources import MaskReader
 from rlbook.data.collect.masks import gymnasium_mask
@@ -290,7 +286,7 @@ def _trained_statistics(agent: Any, own: Statistics) -> Statistics | None:
                 stacklevel=1,
             )
         return None
-    trained = wrapper_statistics(agent._collector)
+    trained = agent._collector.statistics.state_dict()
     if not (agent.steps and has_seen_nothing(trained)):
         return trained
     if not own["obs_rms"] or has_seen_nothing(own):

@@ -82,11 +82,6 @@ class SweepFolder:
         return fingerprint((seed, self._steps, self._episodes))
 
 
-def read_run(file: Path) -> Run:
-    """The results in one run's file, of any format version."""
-    return read_record(file).run
-
-
 def read_record(file: Path) -> Record:
     """One run's file, without its checkpoint."""
     damaged = ValueError(

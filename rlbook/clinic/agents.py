@@ -1,22 +1,20 @@
-"""VPG, A2C and PPO, each with one method made wrong."""
+"""Agents with one bug each, for chapter 20. Reading this gives answers away.
+
+Each bug is one that real code has. None of these is fit for use.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor
 
-from rlbook.agents import A2C, PPO, VPG
-from rlbook.data import Rollout
+from rlbook.agents import A2C, DQN, PPO, TD3
+from rlbook.data import Rollout, Transitions
 from rlbook.data.collect.sources import open_env
-from rlbook.equations import (
-    clipped_objective,
-    n_step_returns,
-    normalize_advantages,
-    value_loss,
-)
 
 
 class RunsOn(PPO):
@@ -35,24 +33,6 @@ class DoneIsDone(PPO):
         rollout = super().collect()
         done = rollout.terminated | rollout.truncated
         return replace(rollout, terminated=done)
-
-
-class ReadsTheNextRow(PPO):
-    """A step's outcome is taken to be the next step's observation."""
-
-    def collect(self) -> Rollout:
-        rollout = super().collect()
-        next_obs = torch.cat([rollout.obs[1:], rollout.next_obs[-1:]])
-        return replace(rollout, next_obs=next_obs)
-
-
-class TruncationWins(A2C):
-    """Any truncated step bootstraps, even if it terminated too."""
-
-    def collect(self) -> Rollout:
-        rollout = super().collect()
-        terminated = rollout.terminated & ~rollout.truncated
-        return replace(rollout, terminated=terminated)
 
 
 class LateReset(gym.Wrapper):
@@ -99,39 +79,6 @@ class BroadcastCritic(PPO):
         return policy_loss + 0.5 * critic_loss, torch.zeros(())
 
 
-class Transposed(VPG):
-    """Observations are flattened by step, and targets by environment."""
-
-    def critic_loss(self, batch: Rollout) -> Tensor:
-        outputs = self.network.critic_along(batch).flatten()
-        targets = self.critic.scale(batch.extras["target"]).T.flatten()
-        return value_loss(outputs, targets)
-
-
-class OffByOne(A2C):
-    """It bootstraps from the last step's state, and not from its outcome."""
-
-    @torch.no_grad()
-    def estimate(self, rollout: Rollout) -> Rollout:
-        values, gamma = self.network.value(rollout.obs), self.config.gamma
-        ends = rollout.terminated, rollout.truncated
-        targets = n_step_returns(rollout.reward, values, *ends, gamma, n=1)
-        return rollout.with_extras(
-            old_value=values, advantage=targets - values, target=targets
-        )
-
-
-class BroadcastPolicy(VPG):
-    """The log-probabilities are ``[B, 1]``, and the advantages ``[B]``."""
-
-    def policy_loss(self, rollout: Rollout) -> Tensor:
-        policy = self.network.policy_along(rollout)
-        log_probs = policy.log_prob(rollout.action).view(-1, 1)
-        advantages = normalize_advantages(rollout.extras["advantage"]).view(-1)
-        self.log(entropy=policy.entropy().mean())
-        return -(log_probs * advantages).mean()
-
-
 class BroadcastRatios(PPO):
     """The ratios are ``[B, 1]``, and the advantages ``[B]``."""
 
@@ -140,41 +87,6 @@ class BroadcastRatios(PPO):
         advantages = advantages.view(-1)
         clipped = ratios.clamp(0.8, 1.2)
         return -torch.min(ratios * advantages, clipped * advantages).mean()
-
-
-class Descends(PPO):
-    """The objective is handed to the optimiser as a loss."""
-
-    def policy_loss(self, log_ratios: Tensor, advantages: Tensor) -> Tensor:
-        ratios = log_ratios.exp()
-        return clipped_objective(ratios, advantages, self.config.clip).mean()
-
-
-class Myopic(VPG):
-    """The policy is weighted by each step's reward, and not by its return."""
-
-    def policy_loss(self, rollout: Rollout) -> Tensor:
-        extras = {"advantage": rollout.reward}
-        return super().policy_loss(replace(rollout, extras=extras))
-
-
-class NoEpsilon(VPG):
-    """Advantages are divided by their spread, even when that is 0."""
-
-    def policy_loss(self, rollout: Rollout) -> Tensor:
-        advantages = rollout.extras["advantage"]
-        advantages = (advantages - advantages.mean()) / advantages.std()
-        policy = self.network.policy_along(rollout)
-        return -(policy.log_prob(rollout.action) * advantages).mean()
-
-
-class NeverWipes(A2C):
-    """In training, the memory runs on from one episode into the next."""
-
-    def loss(self, rollout: Rollout) -> Tensor:
-        never = torch.zeros_like(rollout.terminated)
-        rollout = replace(rollout, terminated=never, truncated=never)
-        return super().loss(rollout)
 
 
 class BackwardsKL(PPO):
@@ -195,3 +107,20 @@ class FewRows(PPO):
         rows = len(rollout.reward)
         flat = rollout.map(lambda x: x.flatten(0, 1)[None, :rows])
         return super().minibatches(flat, size, epochs)
+
+
+class Undiscounted(DQN):
+    """The next value is multiplied by 1 − terminated, and not by γ."""
+
+    def targets(self, batch: Transitions) -> Tensor:
+        goes_on = (batch.discount > 0).float()
+        return super().targets(replace(batch, discount=goes_on))
+
+
+class ShiftedTwice(TD3):
+    """The middle of the bounds is added by ``to_env``, and then again."""
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        space: Any = self.action_space
+        shifted = super().to_env(actions) + (space.low + space.high) / 2
+        return shifted.clip(space.low, space.high)
