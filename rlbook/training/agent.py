@@ -350,7 +350,7 @@ class Agent(Learner):
 
     def _checked_choice(self, obs: Tree, mask: Any, rng: Any) -> Tensor:
         actions = self.choose(obs, mask, rng)
-        if not type(self).choose.__module__.startswith("rlbook."):
+        if not str(type(self).choose.__module__).startswith("rlbook."):
             check_chosen(actions, obs, mask, self)
         return actions
 

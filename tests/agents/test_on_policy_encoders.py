@@ -107,4 +107,5 @@ def test_an_encoder_that_is_assigned_later_is_the_one_that_acts():
     agent = brief("VPG", "CartPole-v1")
     agent.learn(32, progress=False)
     agent.encoder = nn.Threshold(torch.inf, 0)  # every feature is 0
-    assert agent.value([0, 0, 0.1, 0]) == agent.critic(torch.zeros(4)).item()
+    obs = np.float32([0, 0, 0.1, 0])
+    assert agent.value(obs) == agent.critic(torch.zeros(1, 4)).item()

@@ -279,7 +279,9 @@ def test_a_change_in_a_library_is_seen_in_the_first_updates(
     maker = partial(quick, name, "CartPole-v1", **settings)
     sweep(maker, steps=128)
     assert sweep(maker, steps=128).reused == 1
-    monkeypatch.setattr(torch.Tensor, "backward", lambda *_, **__: None)
+    monkeypatch.setattr(
+        torch.Tensor, "backward", lambda loss: torch.autograd.backward(-loss)
+    )
     assert sweep(maker, steps=128).reused == 0
 
 
