@@ -50,7 +50,7 @@ def double_q_values(
 
 
 def td_loss(
-    errors: Tensor, weights: Tensor | None = None, kappa: float = 0
+    errors: Tensor, weights: Tensor | None = None, kappa: float = 0.0
 ) -> Tensor:
     """mean(w δ²), for TD errors δ and importance weights w of one shape.
 

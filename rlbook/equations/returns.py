@@ -25,9 +25,10 @@ def reward_to_go(rewards: Tensor, ended: Tensor, gamma: float) -> Tensor:
     """
     check_sequences(rewards=rewards, ended=ended)
     gamma = real_number("gamma", gamma, 0, 1)
-    continues = ended.logical_not()
+    continues = ended.logical_not().to(torch.result_type(rewards, gamma))
+    discounts = gamma * continues
     returns, future = [], rewards.new_zeros(rewards.shape[1:])
     for t in reversed(range(len(rewards))):
-        future = rewards[t] + gamma * future * continues[t]
+        future = rewards[t] + discounts[t] * future
         returns.append(future)
     return torch.stack(returns[::-1])

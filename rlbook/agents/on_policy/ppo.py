@@ -105,9 +105,8 @@ class PPO(OnPolicyAgent):
         """Collect, estimate, and run the epochs: the paper's Algorithm 1."""
         config, optimizer, updates = self.config, self.network_optimizer, 0
         rollout = self.estimate(self.collect())
-        for batch in self.minibatches(
-            rollout, config.batch_size, config.epochs
-        ):
+        batches = self.minibatches(rollout, config.batch_size, config.epochs)
+        for batch in batches:
             loss, kl = self.loss(batch)
             if config.target_kl and kl > config.target_kl:
                 break

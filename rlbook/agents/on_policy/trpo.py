@@ -62,9 +62,8 @@ class TRPO(VPG):
         old = self.update_policy(rollout)
         targets, values = rollout.extras["target"], rollout.extras["old_value"]
         self.update_return_scale(targets, values)
-        for batch in self.minibatches(
-            rollout, config.batch_size, config.epochs
-        ):
+        batches = self.minibatches(rollout, config.batch_size, config.epochs)
+        for batch in batches:
             self.descend(self.critic_optimizer, self.critic_loss(batch))
         self.update_normalizers(rollout.obs)
         with torch.no_grad():  # this KL includes the normalisers' update
