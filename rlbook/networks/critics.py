@@ -135,8 +135,8 @@ class QEnsemble(nn.Module):
         weights, biases = self.weights, self.biases
         for depth in range(len(weights)):
             # By name, which is far quicker than indexing a ParameterList.
-            weight = weights.__getattr__(str(depth))
-            bias = biases.__getattr__(str(depth))
+            weight: Any = weights.__getattr__(str(depth))
+            bias: Any = biases.__getattr__(str(depth))
             if depth:
                 x = ACTIVATIONS[self._activation](x)
             if frozen:
