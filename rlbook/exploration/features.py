@@ -6,6 +6,11 @@ from torch import Tensor, nn
 
 from rlbook.core.spaces import Tree, follow, leaf_spaces
 from rlbook.networks import ObservationEncoder
+from rlbook.networks.encoders.origin import (
+    WIDE_TYPES,
+    choose_origin,
+    from_origin,
+)
 
 
 class FixedFeatures(nn.Module):
@@ -18,6 +23,7 @@ class FixedFeatures(nn.Module):
         is_float: for each feature, whether it comes from a Box of floats.
     """
 
+    origin: Tensor
     center: Tensor
     unit: Tensor
     is_float: Tensor
@@ -32,19 +38,19 @@ class FixedFeatures(nn.Module):
             for _, leaf in self._leaves
         )
         kinds = torch.tensor([x.dtype.kind == "f" for _, x in self._leaves])
-        sizes = torch.tensor([part.size for part in self.parts])
+        self._sizes = [part.size for part in self.parts]
+        sizes = torch.tensor(self._sizes)
         self.size = int(sizes.sum())
         self.register_buffer("is_float", kinds.repeat_interleave(sizes))
         self.register_buffer("is_scaled", torch.zeros(self.size).bool())
         self.register_buffer("is_centered", torch.tensor(False))
+        self.register_buffer("origin", torch.zeros(2, self.size))
         self.register_buffer("center", torch.zeros(self.size))
         self.register_buffer("unit", torch.ones(self.size))
 
     def forward(self, obs: Tree) -> Tensor:
         """Features ``[..., size]``."""
-        pairs = zip(self.parts, self._leaves, strict=True)
-        parts = [part(follow(obs, route)) for part, (route, _) in pairs]
-        return (torch.cat(parts, -1) - self.center) / self.unit
+        return (self._unscaled(obs) - self.center) / self.unit
 
     def fit(self, obs: Tree) -> None:
         """Scale the entries that vary for the first time. Flags keep theirs.
@@ -52,7 +58,8 @@ class FixedFeatures(nn.Module):
         Such an entry was always at its centre, so no old state's features
         change.
         """
-        rows = (self(obs) * self.unit + self.center).flatten(0, -2)
+        self._choose_origins(obs)
+        rows = self._unscaled(obs).flatten(0, -2)
         is_flag = ((rows == 0) | (rows == 1)).all(0)
         is_plain = ~self.is_float & (rows.abs().amax(0) <= 1)
         is_constant = (rows == rows[0]).all(0)
@@ -61,7 +68,36 @@ class FixedFeatures(nn.Module):
         self.center.copy_(self.center.where(self.is_centered, center))
         self.is_centered.fill_(True)
         spread = (rows - self.center).square().mean(0).sqrt()
-        varies = spread > 1e-6 * self.center.abs()
+        # A constant may still differ in its last digits.
+        rounding = 1e-6 * self.center.abs() + 1e-14 * self.origin[0].abs()
+        varies = spread > rounding.where(self.is_float, 0)
         is_new = varies & ~(self.is_scaled | is_flag | is_plain)
         self.unit.copy_(spread.where(is_new, self.unit))
         self.is_scaled |= varies | ~self.is_float
+
+    def _unscaled(self, obs: Tree) -> Tensor:
+        origins = self.origin.split(self._sizes, 1)
+        parts = zip(self._flat_parts(obs), origins, strict=True)
+        return torch.cat([from_origin(*pair) for pair in parts], -1)
+
+    def _choose_origins(self, obs: Tree) -> None:
+        """At the first fit only. Flags stay as 0 and 1."""
+        origins = []
+        for x in self._flat_parts(obs):
+            rows = x.flatten(0, -2)
+            is_flag = ((rows == 0) | (rows == 1)).all(0)
+            origins.append(choose_origin(rows).where(~is_flag, 0))
+        origin = torch.cat(origins, 1)
+        self.origin.copy_(self.origin.where(self.is_centered, origin))
+
+    def _flat_parts(self, obs: Tree) -> list[Tensor]:
+        """Each part as ``[..., n]``. Those of 64 bits keep their type."""
+        flat = []
+        for part, (route, leaf) in zip(self.parts, self._leaves, strict=True):
+            x = follow(obs, route)
+            if isinstance(leaf, spaces.Box) and x.dtype in WIDE_TYPES:
+                leading = x.shape[: x.dim() - len(leaf.shape)]
+                flat.append(x.reshape(*leading, -1))
+            else:
+                flat.append(part(x))
+        return flat

@@ -273,10 +273,9 @@ class Agent(Learner):
         if self._add_on:
             self._add_on.after_collect(self, rollout)
         if self._bonus_settings:
-            with torch.enable_grad():
-                bonuses = self.bonus(rollout)
+            bonuses = self._bonuses(rollout)
             self.log(bonus=bonuses.mean())
-            rollout = rollout.replace(reward=rollout.reward + bonuses)
+            rollout = self._add_to_rewards(rollout, bonuses)
         return rollout
 
     def to_env(self, actions: np.ndarray) -> Tree:
@@ -437,6 +436,13 @@ class Agent(Learner):
     def _for_evaluation(self, env: Any) -> Any:
         """A newly made environment, as the agent's constructor wraps one."""
         return env
+
+    def _bonuses(self, rollout: Rollout) -> Tensor:
+        with torch.enable_grad():
+            return self.bonus(rollout)
+
+    def _add_to_rewards(self, rollout: Rollout, added: Tensor) -> Rollout:
+        return rollout.replace(reward=rollout.reward + added)
 
     def _checked_bonus(self, bonus: Any) -> Bonus | None:
         if not isinstance(bonus, Bonus | None):

@@ -64,6 +64,7 @@ class OfflineAgent(DataAgent):
         needs: the fields that the data must have.
     """
 
+    _fixed_rewards = "it collects no steps"
     config_class: ClassVar[Any] = OfflineConfig
     needs: ClassVar[tuple[str, ...]] = ("action",)
     _step_name = "updates"

@@ -32,7 +32,6 @@ class DataAgent(Agent):
         "_scales_fit",
     )
     _data: Experience
-    _fixed_rewards = "it does not learn from an environment's rewards"
     _scales_fit = True
 
     @property

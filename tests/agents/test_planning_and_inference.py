@@ -40,6 +40,42 @@ def test_pets_plans_around_an_ending_in_the_actions_own_units(edge, low):
     assert low < agent.act([0])[0] <= edge
 
 
+class Slider(gym.Env):
+    """A step pays for nearness to 0, which is seen as ``offset``."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, offset, dtype):
+        self.offset, self.dtype = offset, dtype
+        self.observation_space = Box(offset - 1000, offset + 1000, (1,), dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = int(self.np_random.integers(-20, 20))
+        return np.array([self.offset + self.place], self.dtype), {}
+
+    def step(self, action):
+        self.place += round(5 * float(action[0]))
+        obs = np.array([self.offset + self.place], self.dtype)
+        return obs, -abs(self.place), False, abs(self.place) > 30, {}
+
+
+@pytest.mark.parametrize(
+    ("offset", "dtype"), [(1.7e9, np.float64), (2**60, np.int64)]
+)
+def test_pets_is_not_changed_by_a_large_offset(offset, dtype, tmp_path):
+    near, far = (
+        brief("PETS", partial(Slider, x, dtype)) for x in (0 * offset, offset)
+    )
+    for agent in near, far:
+        agent.learn(48, progress=False)
+    far.save(tmp_path / "agent.pt")
+    far = rlbook.load(tmp_path / "agent.pt")
+    values = [far.value(np.array([offset + x], dtype)) for x in (0, 3)]
+    assert values[0] != values[1]
+    assert values == pytest.approx([near.value([0]), near.value([3])], 1e-4)
+
+
 def test_pets_plans_alike_alone_and_in_a_batch():
     agent = brief("PETS", "Pendulum-v1")
     agent.learn(32, progress=False)

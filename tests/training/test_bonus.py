@@ -4,20 +4,24 @@ import json
 from dataclasses import dataclass
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
 
 import rlbook
+from rlbook.agents import VectorPPO
 from rlbook.cli import main
+from rlbook.core.seeds import derive_seed
 from rlbook.envs import DeepSea
 from rlbook.exploration import RND, Counts
 from rlbook.exploration.features import FixedFeatures
 from rlbook.teaching import StandIn
 from rlbook.training import setting
 from tests.agents.test_contract_learning import ACTIONS, OBSERVATIONS
-from tests.support.agents import brief, same_weights
+from tests.agents.test_ppo import in_terms
+from tests.support.agents import QUICK, brief, same_weights
 from tests.support.envs import AnySpaces
 
 SEA = "rlbook/DeepSea-v0"
@@ -37,7 +41,7 @@ def test_the_nth_visit_earns_the_scale_over_the_root_of_n():
 
 @both
 @pytest.mark.parametrize(
-    "name", ["VPG", "A2C-recurrent", "TRPO", "DQN", "SAC", "PETS"]
+    "name", ["VPG", "A2C-recurrent", "TRPO", "DQN", "SAC", "PETS", "GAIL"]
 )
 def test_it_changes_learning_but_no_reported_return(name, bonus):
     env = "Pendulum-v1" if name in ("SAC", "PETS") else "CartPole-v1"
@@ -63,6 +67,63 @@ def test_a_loaded_agent_remembers_what_it_has_seen(bonus, env, tmp_path):
     original._restart_episodes()
     assert copy.learn(48, progress=False) == original.learn(48, progress=False)
     assert same_weights(copy, original)
+
+
+@both
+def test_a3cs_workers_go_on_from_what_the_agent_has_seen(bonus):
+    a2c, a3c = (brief(name, SEA, bonus=bonus) for name in ("A2C", "A3C"))
+    for _ in range(2):  # each call starts a new worker
+        a2c._restart_episodes()
+        a2c.training_rng = np.random.default_rng(
+            derive_seed(0, "training", a2c.steps)
+        )
+        ours, theirs = (x.learn(64, progress=False) for x in (a3c, a2c))
+    assert np.array_equal(ours["bonus"], theirs["bonus"])
+    assert same_weights(a2c, a3c, only="network")
+
+
+def test_a3c_counts_the_steps_of_all_its_workers():
+    agent = brief("A3C", SEA, bonus=Counts(), workers=2)
+    agent.learn(96, progress=False)
+    assert agent.bonus.counts.total() == agent.steps
+
+
+def test_vector_ppo_learns_its_value_as_one_more_term(tmp_path):
+    terms, bonus = ("pay", "fee"), Counts()
+    agent = VectorPPO(in_terms, terms=terms, bonus=bonus, **QUICK)
+    first = agent.reward_terms(agent.collect())[0, 0]
+    assert first[-1] == pytest.approx(bonus.scale)
+    agent.learn(32, progress=False)
+    agent.save(tmp_path / "agent.pt")
+    values = rlbook.load(tmp_path / "agent.pt", in_terms).values([0])
+    assert list(values) == [*terms, "exploration"]
+    assert values == agent.values([0])
+
+
+@both
+@pytest.mark.parametrize(
+    ("offset", "dtype"), [(1.7e9, np.float64), (2**60, np.int64)]
+)
+def test_a_large_offset_changes_no_bonus(bonus, offset, dtype):
+    def bonuses(offset):
+        def make():
+            return gym.wrappers.TransformObservation(
+                DeepSea(4),
+                lambda cell: np.array([offset + 3 * int(cell)], dtype),
+                Box(0, 2**62, (1,), dtype),
+            )
+
+        agent = brief("VPG", make, bonus=bonus)
+        return agent.learn(48, progress=False)["bonus"]
+
+    np.testing.assert_allclose(bonuses(offset), bonuses(0), rtol=1e-4)
+
+
+def test_a_constants_last_digits_are_not_magnified():
+    features = FixedFeatures(Box(-np.inf, np.inf, (1,), np.float64))
+    rows = torch.tensor([[0.1 + 0.2], [0.3]], dtype=torch.float64)
+    features.fit(rows)
+    assert features(rows).abs().max() < 1e-12
 
 
 @both
@@ -104,8 +165,10 @@ def test_an_entry_is_scaled_when_it_first_varies(size):
 def test_what_is_refused():
     with pytest.raises(TypeError, match="given as its settings"):
         rlbook.PPO(SEA, bonus=RND)
-    with pytest.raises(TypeError, match="A3C takes no bonus"):
-        rlbook.A3C(SEA, bonus=RND())
+    with pytest.raises(TypeError, match="IQL takes no bonus"):
+        brief("IQL", SEA, bonus=RND())
+    with pytest.raises(TypeError, match="MAML takes no bonus"):
+        rlbook.MAML("rlbook/HiddenGoal-v0", bonus=RND())
     with pytest.raises(ValueError, match="scale must be"):
         Counts(scale=-1)
 

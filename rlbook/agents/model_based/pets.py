@@ -12,10 +12,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from rlbook.core.actions import warn_if_unbounded
 from rlbook.core.limits import Need, check_memory
 from rlbook.core.seeds import derive_seed, stream
-from rlbook.core.spaces import Tree, to_tensors
+from rlbook.core.spaces import Tree, observations_to_tensors, to_tensors
 from rlbook.data import ReplayBuffer, Rollout, Transitions
 from rlbook.equations import elite_moments, gaussian_nll
 from rlbook.networks import DynamicsEnsemble, standard_normal
+from rlbook.networks.encoders.origin import choose_origin, from_origin
 from rlbook.training import Adam, Agent, AgentConfig, redefault, setting
 
 
@@ -73,9 +74,10 @@ class PETS(Agent):
             config.buffer_size, states, seed, self.device
         )
         self._memory_size = config.horizon * self.action_size
-        bounds = np.array([states.low, states.high], float).reshape(2, -1)
-        limits = to_tensors(bounds.clip(-1e30, 1e30), self.device)
-        self.model.register_buffer("bounds", limits.float())
+        self.model.register_buffer(
+            "origin", torch.zeros(2, sizes[0], device=self.device)
+        )
+        self.model.register_buffer("bounds", self._bounds_of_space())
 
     def iterate(self) -> None:
         """Act by planning, and then fit the models to all the data."""
@@ -149,16 +151,19 @@ class PETS(Agent):
     def state_values(self, obs: Tree) -> Tensor:
         """The predicted return of the best plan, up to the horizon only."""
         plans, rng = self._best_plans(obs, None), stream(self.seed, "plans")
-        returns = self.predicted_returns(_flat(obs), plans[:, None], rng)
+        returns = self.predicted_returns(self.states(obs), plans[:, None], rng)
         return returns.mean(0)[:, 0]
 
     def store(self, rollout: Rollout) -> None:
         """Add a rollout to the buffer, and to the model's statistics."""
         steps = rollout.map(lambda x: x.flatten(0, 1))
+        origin, bounds = map(self.model.get_buffer, ("origin", "bounds"))
+        if not self.model.input_scale.count:
+            origin.copy_(choose_origin(_flat(steps.obs)))
+            bounds.copy_(self._bounds_of_space())
         states, actions, outcomes = self.inputs_and_outcomes(steps)
         # Some environments leave their observation space.
-        bounds = self.model.get_buffer("bounds")
-        seen = torch.cat([bounds, states, _flat(steps.next_obs)])
+        seen = torch.cat([bounds, states, self.states(steps.next_obs)])
         bounds.copy_(torch.stack([seen.amin(0), seen.amax(0)]))
         self.model.output_scale.update(outcomes)
         self.model.input_scale.update(torch.cat([states, actions], 1))
@@ -166,9 +171,18 @@ class PETS(Agent):
 
     def inputs_and_outcomes(self, steps: Any) -> tuple[Tensor, Tensor, Tensor]:
         """States, actions, and each change of state joined to its reward."""
-        changes = _flat(steps.next_obs) - _flat(steps.obs)
+        states = self.states(steps.obs)
+        changes = self.states(steps.next_obs) - states
         outcomes = torch.cat([changes, steps.reward[:, None]], 1)
-        return _flat(steps.obs), steps.action, outcomes
+        return states, steps.action, outcomes
+
+    def states(self, obs: Tensor) -> Tensor:
+        """Observations as the models take them: flat, and in float32.
+
+        Those of 64 bits are measured from a typical one, so that a large
+        offset does not round their changes away.
+        """
+        return from_origin(_flat(obs), self.model.get_buffer("origin"))
 
     def check_can_compile(self) -> None:
         raise ValueError("PETS does not take compile=True")
@@ -188,7 +202,12 @@ class PETS(Agent):
     def _best_plans(self, obs: Tensor, rng: Any) -> Tensor:
         # Deterministic acting makes the same draws at every step.
         rng = rng or stream(self.seed, "plans")
-        return self.plan(_flat(obs), self._last_plans(obs), rng)
+        return self.plan(self.states(obs), self._last_plans(obs), rng)
+
+    def _bounds_of_space(self) -> Tensor:
+        space: Any = self.observation_space
+        bounds = np.array([space.low, space.high], float).clip(-1e30, 1e30)
+        return self.states(observations_to_tensors(bounds, self.device))
 
     def _checked_spaces(self) -> spaces.Box:
         config, states = self.config, self.observation_space
@@ -211,4 +230,4 @@ class PETS(Agent):
 
 
 def _flat(obs: Tensor) -> Tensor:
-    return obs.reshape(len(obs), -1).float()
+    return obs.reshape(len(obs), -1)

@@ -136,3 +136,15 @@ class GAIL(DataAgent, PPO):
             forever = config.gamma / (1 - config.gamma)
             rewards = rewards + steps.terminated * forever * after
         return rewards
+
+    def advantages_and_targets(
+        self, rollout: Rollout, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if "added_reward" in rollout.extras:
+            added = rollout.extras["added_reward"]
+            rollout = super()._add_to_rewards(rollout, added)
+        return super().advantages_and_targets(rollout, values)
+
+    def _add_to_rewards(self, rollout: Rollout, added: Tensor) -> Rollout:
+        # The learned reward will replace the task's, so this is added later.
+        return rollout.with_extras(added_reward=added)

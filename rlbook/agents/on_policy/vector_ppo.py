@@ -12,6 +12,8 @@ from rlbook.data import Rollout
 from rlbook.equations import explained_variance, gae
 from rlbook.training import setting
 
+ADDED = "exploration"
+
 
 @dataclass(frozen=True, kw_only=True)
 class VectorPPOConfig(PPOConfig):
@@ -43,11 +45,15 @@ class VectorPPO(PPO):
 
     config_class = VectorPPOConfig
     config: VectorPPOConfig
-    _fixed_rewards = "its terms must add up to the reward"
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        """The task's terms, and one for any reward that the agent adds."""
+        return self.config.terms + (ADDED,) * bool(self._bonus_settings)
 
     def build(self, terms: int = 0) -> None:
         config = self.config
-        super().build(len(config.terms))
+        super().build(len(self.term_names))
         self.info_keys = tuple(dict.fromkeys(config.extras + config.terms))
 
     def advantages_and_targets(
@@ -70,7 +76,7 @@ class VectorPPO(PPO):
         """``value``, term by term."""
         batch = self._batch_of_one(obs)
         values = super().state_values(batch)[0].cpu().tolist()
-        return dict(zip(self.config.terms, values, strict=True))
+        return dict(zip(self.term_names, values, strict=True))
 
     def state_values(self, obs: Tree) -> Tensor:
         return super().state_values(obs).sum(-1)
@@ -79,14 +85,14 @@ class VectorPPO(PPO):
         values, targets = rollout.extras["old_value"], rollout.extras["target"]
         log = super().measure(rollout)
         log |= self.critic_fit(targets.sum(-1), values.sum(-1))
-        for k, name in enumerate(self.config.terms):
+        for k, name in enumerate(self.term_names):
             fit = explained_variance(values[..., k], targets[..., k])
             log[f"explained_variance_{name}"] = fit
         return log
 
     def reward_terms(self, rollout: Rollout) -> Tensor:
         """Each step's terms, checked to add up to its reward."""
-        names = self.config.terms
+        names = self.term_names
         for name in names:
             if rollout.extras[name].shape != rollout.reward.shape:
                 raise ValueError(f"info[{name!r}] must be one number")
@@ -99,3 +105,7 @@ class VectorPPO(PPO):
                 "its sign and weight"
             )
         return terms
+
+    def _add_to_rewards(self, rollout: Rollout, added: Tensor) -> Rollout:
+        rollout = super()._add_to_rewards(rollout, added)
+        return rollout.with_extras(**{ADDED: added})

@@ -1,5 +1,6 @@
 """Starting and stopping the copies of an agent that run in other processes."""
 
+import io
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec
 from torch import Tensor, nn
 
@@ -16,11 +18,19 @@ from rlbook.agents.parallel.shared_weights import SharedModel
 from rlbook.agents.parallel.worker_processes import Workers
 from rlbook.core.checks import whole_number
 from rlbook.core.seeds import derive_seed
-from rlbook.core.spaces import Tree, observations_to_tensors, tree_map
+from rlbook.core.spaces import (
+    Tree,
+    batch_to_tensors,
+    observations_to_tensors,
+    tree_map,
+)
+from rlbook.data import Rollout
 from rlbook.data.collect.sources import registrations
 from rlbook.training import Adam, OnPolicyAgent
 from rlbook.training.history import logged_number
 from rlbook.training.runtime import torch_threads
+
+_STEP_FIELDS = "obs", "action", "reward", "terminated", "truncated", "next_obs"
 
 
 class AsyncAgent(OnPolicyAgent):
@@ -29,7 +39,6 @@ class AsyncAgent(OnPolicyAgent):
     network_optimizer: Adam
     work: Any  # takes the SharedModel, updates it once, and returns a rollout
     not_saved = "_running", "_goal"
-    _fixed_rewards = "its workers could not share what they have visited"
     _running: tuple[Workers, SharedModel] | None = None
 
     def next_update(self) -> tuple[dict[str, float], Tree, SharedModel]:
@@ -37,7 +46,11 @@ class AsyncAgent(OnPolicyAgent):
         workers, shared = self._running or self._start_workers()
         size = self.config.num_envs * self.config.rollout_steps
         workers.keep_busy(max(1, math.ceil((self._goal - self.steps) / size)))
-        log, self._tally, obs = workers.next_result()
+        log, self._tally, obs, steps = workers.next_result()
+        if steps is not None:
+            # This copy sees all the steps. It is saved, and workers start
+            # from it, but while they run each sees only its own steps.
+            self._bonuses(Rollout(**batch_to_tensors(steps, self.device)))
         return log, observations_to_tensors(obs, self.device), shared
 
     def iterations(
@@ -73,11 +86,20 @@ class AsyncAgent(OnPolicyAgent):
         keywords: Any = asdict(self.config) | self._user_code
         if self._is_compiled:
             keywords["compile"] = True
+        visited = None
+        if self._bonus_settings:
+            keywords["bonus"] = self._bonus_settings
+            torch.save(self.bonus.state_dict(), visited := io.BytesIO())
         make_agent = partial(
             type(self), self._recipe or envs, device="cpu", **keywords
         )
         setup = partial(
-            _worker, make_agent, registrations(envs), self.seed, self.steps
+            _worker,
+            make_agent,
+            registrations(envs),
+            self.seed,
+            self.steps,
+            visited,
         )
         shared = SharedModel(self.network, self.network_optimizer, count)
         self._running = Workers(count, setup, shared), shared
@@ -89,13 +111,17 @@ class AsyncAgent(OnPolicyAgent):
             running[0].close()
 
     def _work_and_report(self, shared: SharedModel) -> Any:
-        obs = tree_map(Tensor.numpy, self.work(shared).obs)
+        rollout, steps = self.work(shared), None
+        obs = tree_map(Tensor.numpy, rollout.obs)
+        if self._bonus_settings:
+            fields = {name: getattr(rollout, name) for name in _STEP_FIELDS}
+            steps = tree_map(Tensor.numpy, fields)
         log = {
             k: logged_number(k, x)
             for k, x in self._iteration_log.take().items()
         }
         log["worker"] = shared.worker
-        return log, self._collector.take_tally(), obs
+        return log, self._collector.take_tally(), obs, steps
 
 
 @contextmanager
@@ -104,6 +130,7 @@ def _worker(
     specs: dict[str, EnvSpec],
     seed: int,
     steps: int,
+    visited: io.BytesIO | None,
     index: int,
     shared: SharedModel,
 ) -> Iterator[Callable[[], Any]]:
@@ -113,6 +140,9 @@ def _worker(
     seed = derive_seed(seed, "worker", index) if index else seed
     agent = make_agent(seed=seed)
     agent.steps, shared.worker = steps, index
+    if visited is not None:
+        visited.seek(0)
+        agent.bonus.load_state_dict(torch.load(visited, "cpu"))
     agent._restart_episodes()
     agent.training_rng = np.random.default_rng(
         derive_seed(seed, "training", steps)

@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 from rlbook.core.host_numbers import on_host
+from rlbook.networks.encoders.origin import (
+    WIDE_TYPES,
+    choose_origin,
+    from_origin,
+)
 from rlbook.networks.lookup import quick_lookup
 from rlbook.networks.normalizer import RangeOfValues, RunningNormalizer
 
@@ -14,9 +19,6 @@ FEATURE_LIMIT = 10.0
 # the furthest becomes _RARE_FEATURE. A network tells them apart soonest there.
 _MOSTLY_EQUAL, _RARE_FEATURE = 0.9, 1.5
 _TINY = 1e-18
-_WIDE_TYPES = frozenset(
-    {torch.float64, torch.int32, torch.int64, torch.uint32, torch.uint64}
-)
 
 
 @quick_lookup("center", "gain", "origin", "range", "was_set", "equal_share")
@@ -30,8 +32,7 @@ class ObservationScale(RunningNormalizer):
     would make its rare values huge. It is scaled by the size of those values.
 
     Values of 64 bits have ``origin`` subtracted before they are rounded to
-    float32, and all the statistics are measured from there. The origin is the
-    sum of two float32 numbers, because some devices have no float64.
+    float32, and all the statistics are measured from there.
     """
 
     limit = FEATURE_LIMIT
@@ -52,7 +53,8 @@ class ObservationScale(RunningNormalizer):
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``, as float32."""
-        features = self._from_origin(x).sub_(self.center).mul_(self.gain)
+        features = from_origin(x, self.origin).sub_(self.center)
+        features.mul_(self.gain)
         return features.clamp(-self.limit, self.limit)
 
     @torch.no_grad()
@@ -63,9 +65,11 @@ class ObservationScale(RunningNormalizer):
         fraction of its size if it is larger than 1.
         """
         batch = self._as_rows(batch)
-        if speed == math.inf and batch.dtype in _WIDE_TYPES:
-            self._choose_origin(batch)
-        values = self._from_origin(batch)
+        if speed == math.inf and batch.dtype in WIDE_TYPES:
+            # The statistics are measured from it, so it is chosen only once.
+            origin = choose_origin(batch)
+            self.origin.copy_(origin.where(self.count == 0, self.origin))
+        values = from_origin(batch, self.origin)
         rows = self.range.clip_outliers(values)
         super().update(rows)
         self.range.include(values, rows)
@@ -111,22 +115,3 @@ class ObservationScale(RunningNormalizer):
         usual = self.variance.sqrt().maximum(furthest / self.limit)
         rare = furthest / _RARE_FEATURE
         return rare.where(share > _MOSTLY_EQUAL, usual)
-
-    def _from_origin(self, x: Tensor) -> Tensor:
-        if x.dtype is torch.float32:
-            return x - self.origin[0]
-        if x.dtype in _WIDE_TYPES and not x.is_floating_point():
-            x = x.long()
-        elif x.dtype is not torch.float64:
-            x = x.float()
-        first, second = self.origin.to(x.dtype)
-        return (x - first - second).float()
-
-    def _choose_origin(self, batch: Tensor) -> None:
-        """Before any statistics exist, put the origin among the values."""
-        values = batch if batch.is_floating_point() else batch.long()
-        typical = values.sort(0).values[len(values) // 2]
-        first = typical.float()
-        second = (typical - first.to(typical.dtype)).float()
-        origin = torch.stack([first, second]).nan_to_num(0, 0, 0)
-        self.origin.copy_(origin.where(self.count == 0, self.origin))

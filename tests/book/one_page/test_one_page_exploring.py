@@ -1,11 +1,20 @@
 """The one-page RND, PETS and VariBAD, against the package's."""
 
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
+import rlbook
 from rlbook.envs import DeepSea, HiddenGoal
 from rlbook.equations import gaussian_nll
+from rlbook.exploration import RND
+from tests.support.agents import QUICK
 from tests.support.one_page_scripts import (
     check_seeding,
     check_stand_in_gpu,
@@ -32,13 +41,85 @@ def test_the_pages_sea_is_the_packages():
         assert rewards[:, n].tolist() == pytest.approx(own)
 
 
+def copy_weights(source, target):
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.data.copy_(new)
+
+
+def gradient(loss, *modules):
+    weights = [x for module in modules for x in module.parameters()]
+    return torch.cat([x.flatten() for x in torch.autograd.grad(loss, weights)])
+
+
+def test_the_pages_bonus_is_the_packages():
+    page = load("rnd", SIZE=3)
+    agent = rlbook.PPO(partial(DeepSea, 3), bonus=RND(), **QUICK)
+    ours, theirs = page.RND("cpu"), agent.bonus
+    copy_weights(theirs.target, ours.target)
+    copy_weights(theirs.predictor, ours.predictor)
+    cells = torch.arange(10).view(5, 2)
+    obs = one_hot(cells).float()
+    assert_close(
+        gradient(ours.errors(obs).mean(), ours.predictor),
+        gradient(theirs.errors(cells).mean(), theirs.predictor),
+    )
+    for _ in range(3):  # the later bonuses show the predictor's updates
+        expected = theirs(SimpleNamespace(next_obs=cells))
+        assert_close(ours.bonuses(obs), expected, atol=1e-4, rtol=0)
+
+
+def test_the_pages_elbo_is_the_packages():
+    page = load("varibad")
+    agent = rlbook.VariBAD(
+        HiddenGoal,
+        decoder="goal",
+        kl_coef=page.KL_COEF,
+        decoded_steps=page.TRIAL,
+        normalize_obs=False,
+        num_envs=8,
+        rollout_steps=page.TRIAL,
+    )
+    agent.collect()
+    trials, trunk = agent.sample_trials(), agent.network.trunk
+    assert (trials.obs["reward"] > 0).any()
+    ours = page.Agent("cpu")
+    own = nn.ModuleList([ours.embedding, ours.gru, ours.output, ours.decoder])
+    theirs = nn.ModuleList([trunk.belief, agent.decoder])
+    copy_weights(theirs, own)
+    # The page has the same features, in another order.
+    cell, action, reward, first, progress = torch.arange(24).split(
+        [16, 5, 1, 1, 1]
+    )
+    order = torch.cat([action, first, cell, progress, reward])
+    features = trunk.encoder(trials.obs)[..., order]
+    ours.embedding.register_forward_pre_hook(
+        lambda _, x: x[0][..., order.argsort()]
+    )
+    # The package samples the steps to predict. Here it draws each one once.
+    steps = (np.arange(page.TRIAL)[:, None, None] + 0.5) / page.TRIAL
+    agent.training_rng = SimpleNamespace(
+        random=partial(np.broadcast_to, steps),
+        standard_normal=lambda shape: torch.randn(shape).numpy(),
+    )
+    torch.manual_seed(0)
+    expected = agent.vae_loss(trials)
+    torch.manual_seed(0)
+    loss = ours.vae_loss(features)
+    assert_close(loss, expected)
+    assert_close(gradient(loss, own), gradient(expected, theirs))
+
+
 def test_the_pages_model_loss_is_the_packages():
     page, inputs, outputs = load("pets"), *torch.randn(2, 3, 20, 4)
     model = page.Ensemble(4, 4)
     model.set_scales(inputs[0], outputs[0])
     targets = (outputs - outputs[0].mean(0)) / outputs[0].std(0)
     expected = gaussian_nll(*model(inputs), targets).mean()
-    assert_close(page.model_loss(model, inputs, outputs), expected)
+    loss = page.model_loss(model, inputs, outputs)
+    assert_close(loss, expected)
+    assert_close(
+        gradient(loss, model), gradient(expected, model), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_the_pages_grid_is_the_packages():

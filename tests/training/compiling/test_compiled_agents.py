@@ -15,6 +15,7 @@ import rlbook
 from rlbook.agents import PPOPopulation
 from rlbook.cli import main
 from rlbook.core.checks import NonFiniteError
+from rlbook.exploration import RND
 from rlbook.networks import CompactEncoder
 from rlbook.training import compiling
 from tests.support.agents import (
@@ -49,6 +50,12 @@ def test_it_makes_the_same_run(name, graphs):
     agent = train_both(partial(brief, name, env, **settings))
     # One graph for each method, and one for TD3's update with its actor.
     assert len(graphs) == len(agent.compiled_methods) + (name == "TD3")
+
+
+@pytest.mark.parametrize("name", ["A2C", "DQN"])
+def test_an_exploration_bonus(name):
+    agent = train_both(partial(brief, name, CARTPOLE, bonus=RND()))
+    assert (agent.history["bonus"] > 0).all()
 
 
 def test_images_and_hard_target_updates(graphs):
