@@ -177,7 +177,7 @@ def run_tables(tables: dict[str, Any], description: str | None) -> None:
         found = Parallel(-1)(delayed(measure)(seed) for seed in SEEDS)
         raw = {name: [each[name] for each in found] for name in found[0]}
         rows = [
-            (name, *(f"{x:.{decimals}f}" for x in (np.mean(values), *values)))
+            (name, *(f"{x:z.{decimals}f}" for x in (np.mean(values), *values)))
             for name, values in raw.items()
         ]
         header = "", "mean", *(f"seed {seed}" for seed in SEEDS)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from rlbook.core.checks import to_array, whole_number
@@ -110,6 +111,8 @@ class _Player:
                 "an agent must have an act method, or be a function from an "
                 f"observation to an action, but this is {agent!r}"
             )
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            raise ValueError(f"recorded actions must be arrays, not {space}")
         self._agent, self._space = agent, space
         self._is_ours = hasattr(agent, "_borrowed_env")
         self._parameters = inspect.signature(self._act).parameters

@@ -68,12 +68,15 @@ class FixedFeatures(nn.Module):
         self.center.copy_(self.center.where(self.is_centered, center))
         self.is_centered.fill_(True)
         spread = (rows - self.center).square().mean(0).sqrt()
-        # A constant may still differ in its last digits.
-        rounding = 1e-6 * self.center.abs() + 1e-14 * self.origin[0].abs()
+        # A constant may still differ in its last digits, even in those of a
+        # float32 from which it was made. Far from 0, a small step counts.
+        size = self.origin[0].abs()
+        rounding = (1e-6 * size).clamp(max=1e-3) + 1e-14 * size
+        rounding += 1e-6 * self.center.abs()
         varies = spread > rounding.where(self.is_float, 0)
         is_new = varies & ~(self.is_scaled | is_flag | is_plain)
         self.unit.copy_(spread.where(is_new, self.unit))
-        self.is_scaled |= varies | ~self.is_float
+        self.is_scaled |= varies
 
     def _unscaled(self, obs: Tree) -> Tensor:
         origins = self.origin.split(self._sizes, 1)

@@ -43,7 +43,7 @@ from rlbook.networks.encoders.custom import (
 from rlbook.networks.encoders.observation_scale import ObservationScale
 from rlbook.training import warm_start
 from rlbook.training.add_on import AddOn, checked_add_on
-from rlbook.training.bonus import Bonus, is_a_setting
+from rlbook.training.bonus import Bonus, checked_bonuses, is_a_setting
 from rlbook.training.checkpoints.replay_store import ReplayStore
 from rlbook.training.checks.chosen_actions import check_chosen
 from rlbook.training.checks.flat_returns import FlatReturnsCheck
@@ -439,7 +439,7 @@ class Agent(Learner):
 
     def _bonuses(self, rollout: Rollout) -> Tensor:
         with torch.enable_grad():
-            return self.bonus(rollout)
+            return checked_bonuses(self.bonus(rollout), rollout)
 
     def _add_to_rewards(self, rollout: Rollout, added: Tensor) -> Rollout:
         return rollout.replace(reward=rollout.reward + added)

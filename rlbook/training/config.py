@@ -76,6 +76,9 @@ class Settings:
         names = [spec.name for spec in fields(cls)]
         for name in given:
             if name not in names:
+                if name in others:
+                    kind = cls.__name__.removesuffix("Config")
+                    raise TypeError(f"{kind} does not take {name}=")
                 known = [*names, *others]
                 remedy = peer_remedy(name, known) or suggestion(name, known)
                 raise TypeError(f"unknown setting {name!r}; {remedy}")

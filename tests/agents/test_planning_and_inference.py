@@ -107,6 +107,20 @@ def test_evaluation_draws_tasks(kind):
     assert len(tasks) > 1
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("activation", "relu"),
+        ("normalize_obs", False),
+        ("clip_obs", 2),
+        ("batch_size", 10_000_001),
+    ],
+)
+def test_pets_refuses_a_setting_that_it_cannot_follow(key, value):
+    with pytest.raises(ValueError, match=key):
+        rlbook.PETS("Pendulum-v1", **{key: value})
+
+
 def test_pets_needs_boxes():
     with pytest.raises(ValueError, match="PETS needs a Box"):
         rlbook.PETS("CartPole-v1")

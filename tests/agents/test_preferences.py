@@ -111,3 +111,9 @@ def test_placement_on_a_stand_in_device(kind, prior):
         assert (
             next(learner.model.parameters()).device.type == StandIn.device.type
         )
+
+
+@both
+def test_a_keyword_of_the_agents_is_refused_by_name(kind, prior):
+    with pytest.raises(TypeError, match="does not take compile="):
+        kind(prior, PAIRS, compile=True)

@@ -81,7 +81,7 @@ def test_the_architectures_picture_names_every_folder_and_no_lost_file():
 
 def test_the_readmes_links_lead_somewhere():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    targets = re.findall(r"\]\(([^)]+)\)", readme)
+    targets = re.findall(r"\]\(([^)#]+)", readme)
     assert targets
     assert [t for t in targets if not (ROOT / t).exists()] == []
 

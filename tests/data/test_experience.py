@@ -9,7 +9,7 @@ from gymnasium import spaces
 import rlbook
 from rlbook.data import Experience
 from tests.support.agents import brief, random_data
-from tests.support.envs import Counter
+from tests.support.envs import AnySpaces, Counter
 
 SPACES = spaces.Box(-9, 9, (1,)), spaces.Discrete(3, start=1)
 ARRAYS = {
@@ -148,3 +148,10 @@ def test_masks_are_recorded():
     data = random_data(partial(Counter, 5, masks=True))
     assert {"mask", "next_mask"} <= {*data.fields}
     assert not data.arrays()["mask"].all()
+
+
+def test_recording_refuses_nested_actions():
+    actions = spaces.Dict(move=spaces.Discrete(2))
+    env = AnySpaces(spaces.Discrete(2), actions)
+    with pytest.raises(ValueError, match="actions must be arrays"):
+        Experience.record(lambda obs: {"move": 0}, 4, env)

@@ -290,3 +290,10 @@ def test_a_probe_of_ones_own():
 def test_bad_arguments(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         diagnose(**{"make_agent": Tabular} | arguments)
+
+
+def test_an_unbounded_space_in_a_message_is_no_numerical_error():
+    def make_agent(env):
+        raise ValueError("expected Box(-inf, inf, (1,), float32)")
+
+    assert rlbook.diagnose(make_agent, progress=False).failure.part == "code"

@@ -15,7 +15,7 @@ from rlbook.agents import VectorPPO
 from rlbook.cli import main
 from rlbook.core.seeds import derive_seed
 from rlbook.envs import DeepSea
-from rlbook.exploration import RND, Counts
+from rlbook.exploration import RND, Bonus, Counts
 from rlbook.exploration.features import FixedFeatures
 from rlbook.teaching import StandIn
 from rlbook.training import setting
@@ -119,11 +119,65 @@ def test_a_large_offset_changes_no_bonus(bonus, offset, dtype):
     np.testing.assert_allclose(bonuses(offset), bonuses(0), rtol=1e-4)
 
 
-def test_a_constants_last_digits_are_not_magnified():
+@pytest.mark.parametrize("error", [2e-15, 1e-13, 1e-6])
+def test_a_constants_last_digits_are_not_magnified(error):
     features = FixedFeatures(Box(-np.inf, np.inf, (1,), np.float64))
-    rows = torch.tensor([[0.1 + 0.2], [0.3]], dtype=torch.float64)
+    rows = torch.tensor([[9.81 + error], [9.81]], dtype=torch.float64)
     features.fit(rows)
-    assert features(rows).abs().max() < 1e-12
+    assert features(rows).abs().max() < 1e-5
+
+
+def test_an_integer_is_scaled_when_it_first_varies():
+    features = FixedFeatures(Box(-1000, 1000, (1,), np.int64))
+    late = torch.tensor([[-100], [100]])
+    features.fit(0 * late)
+    features.fit(late)
+    assert features(late).flatten().tolist() == [-1, 1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Echo(Bonus):
+    """Pays the highest reward so far, or else makes one of some mistakes."""
+
+    mistake: str = setting("none", "which", choices=("none", "shape", "nan"))
+
+    def build(self, observation_space, device):
+        return Highest(self.mistake)
+
+
+class Highest:
+    def __init__(self, mistake):
+        self.mistake, self.reward = mistake, np.zeros(())
+
+    def __call__(self, rollout):
+        self.reward = np.maximum(self.reward, rollout.reward.max().item())
+        value = np.nan if self.mistake == "nan" else float(self.reward)
+        bonuses = torch.full_like(rollout.reward, value)
+        return bonuses[0] if self.mistake == "shape" else bonuses
+
+    def state_dict(self):
+        return {"reward": self.reward}
+
+    def load_state_dict(self, state):
+        self.reward = state["reward"]
+
+
+@pytest.mark.parametrize("name", ["PPO", "A3C"])
+def test_a_bonus_of_your_own_sees_the_tasks_rewards(name):
+    agent = brief(name, "CartPole-v1", bonus=Echo())
+    for _ in range(2):
+        assert set(agent.learn(32, progress=False)["bonus"]) == {1}
+    assert agent.bonus.reward == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [("shape", r"bonus must be .* \[8, 2\]"), ("nan", "bonus is NaN")],
+)
+def test_a_wrong_bonus_is_named(mistake, message):
+    agent = brief("PPO", "CartPole-v1", bonus=Echo(mistake=mistake))
+    with pytest.raises(ValueError, match=message):
+        agent.learn(1, progress=False)
 
 
 @both
@@ -169,6 +223,8 @@ def test_what_is_refused():
         brief("IQL", SEA, bonus=RND())
     with pytest.raises(TypeError, match="MAML takes no bonus"):
         rlbook.MAML("rlbook/HiddenGoal-v0", bonus=RND())
+    with pytest.raises(ValueError, match="the bonus is the term"):
+        VectorPPO(in_terms, terms=("pay", "exploration"), bonus=RND())
     with pytest.raises(ValueError, match="scale must be"):
         Counts(scale=-1)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from rlbook.core.actions import warn_if_unbounded
-from rlbook.core.limits import Need, check_memory
+from rlbook.core.limits import Need, check_limit, check_memory
 from rlbook.core.seeds import derive_seed, stream
 from rlbook.core.spaces import Tree, observations_to_tensors, to_tensors
 from rlbook.data import ReplayBuffer, Rollout, Transitions
@@ -47,6 +47,12 @@ class PETSConfig(AgentConfig):
         super().__post_init__()
         if self.elites >= self.candidates:
             raise ValueError("elites must be fewer than candidates")
+        for name in "activation", "normalize_obs", "clip_obs", "cnn":
+            if getattr(self, name) != getattr(AgentConfig, name):
+                raise ValueError(
+                    "PETS's models have SiLU, and flatten and standardise "
+                    f"their own inputs; leave out {name}"
+                )
 
 
 class PETS(Agent):
@@ -221,11 +227,14 @@ class PETS(Agent):
                 "into a Box"
             )
         warn_if_unbounded(actions, config.action_unit)
-        rows = config.members * config.candidates * config.num_envs
         width = max([*config.hidden, config.horizon, spaces.flatdim(states)])
-        check_memory(
-            [Need("the plans (members × candidates)", 8 * rows * width)]
+        size = 8 * config.members * width
+        plans = size * config.candidates * config.num_envs
+        batch = Need(
+            "a batch (members × batch_size)", size * config.batch_size
         )
+        check_limit("batch_size", config.batch_size, batch)
+        check_memory([Need("the plans (members × candidates)", plans), batch])
         return states
 
 

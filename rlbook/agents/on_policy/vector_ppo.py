@@ -53,6 +53,10 @@ class VectorPPO(PPO):
 
     def build(self, terms: int = 0) -> None:
         config = self.config
+        if self._bonus_settings and ADDED in config.terms + config.extras:
+            raise ValueError(
+                f"the bonus is the term {ADDED!r}, so rename your own"
+            )
         super().build(len(self.term_names))
         self.info_keys = tuple(dict.fromkeys(config.extras + config.terms))
 
@@ -100,9 +104,9 @@ class VectorPPO(PPO):
         gaps = (terms.sum(-1) - rollout.reward).abs()
         if not (gaps <= 1e-4 * terms.abs().sum(-1) + 1e-12).all():
             raise ValueError(
-                f"the terms {names} must add up to the reward, but miss it "
-                f"by up to {gaps.max().item():g}; name them all, each with "
-                "its sign and weight"
+                f"the terms {self.config.terms} must add up to the reward, "
+                f"but miss it by up to {gaps.max().item():g}; name them all, "
+                "each with its sign and weight"
             )
         return terms
 

@@ -30,15 +30,14 @@ from rlbook.training import Adam, OnPolicyAgent
 from rlbook.training.history import logged_number
 from rlbook.training.runtime import torch_threads
 
-_STEP_FIELDS = "obs", "action", "reward", "terminated", "truncated", "next_obs"
-
 
 class AsyncAgent(OnPolicyAgent):
     """Has ``config.workers`` copies of itself call ``work``, in processes."""
 
     network_optimizer: Adam
     work: Any  # takes the SharedModel, updates it once, and returns a rollout
-    not_saved = "_running", "_goal"
+    not_saved = "_running", "_goal", "_last_steps"
+    _last_steps: dict[str, Tree] | None = None  # those that the bonus saw
     _running: tuple[Workers, SharedModel] | None = None
 
     def next_update(self) -> tuple[dict[str, float], Tree, SharedModel]:
@@ -50,7 +49,7 @@ class AsyncAgent(OnPolicyAgent):
         if steps is not None:
             # This copy sees all the steps. It is saved, and workers start
             # from it, but while they run each sees only its own steps.
-            self._bonuses(Rollout(**batch_to_tensors(steps, self.device)))
+            super()._bonuses(Rollout(**batch_to_tensors(steps, self.device)))
         return log, observations_to_tensors(obs, self.device), shared
 
     def iterations(
@@ -74,6 +73,10 @@ class AsyncAgent(OnPolicyAgent):
 
     def _add_on_encoder(self) -> nn.Module:
         raise TypeError(f"{type(self).__name__} does not take auxiliary=")
+
+    def _bonuses(self, rollout: Rollout) -> Tensor:
+        self._last_steps = tree_map(Tensor.numpy, rollout.parts())
+        return super()._bonuses(rollout)
 
     def _start_workers(self) -> tuple[Workers, SharedModel]:
         envs, count = self._collector.envs, self.config.workers
@@ -111,17 +114,13 @@ class AsyncAgent(OnPolicyAgent):
             running[0].close()
 
     def _work_and_report(self, shared: SharedModel) -> Any:
-        rollout, steps = self.work(shared), None
-        obs = tree_map(Tensor.numpy, rollout.obs)
-        if self._bonus_settings:
-            fields = {name: getattr(rollout, name) for name in _STEP_FIELDS}
-            steps = tree_map(Tensor.numpy, fields)
+        obs = tree_map(Tensor.numpy, self.work(shared).obs)
         log = {
             k: logged_number(k, x)
             for k, x in self._iteration_log.take().items()
         }
         log["worker"] = shared.worker
-        return log, self._collector.take_tally(), obs, steps
+        return log, self._collector.take_tally(), obs, self._last_steps
 
 
 @contextmanager
@@ -142,7 +141,10 @@ def _worker(
     agent.steps, shared.worker = steps, index
     if visited is not None:
         visited.seek(0)
-        agent.bonus.load_state_dict(torch.load(visited, "cpu"))
+        state = torch.load(
+            visited, "cpu", weights_only=False
+        )  # from its parent
+        agent.bonus.load_state_dict(state)
     agent._restart_episodes()
     agent.training_rng = np.random.default_rng(
         derive_seed(seed, "training", steps)

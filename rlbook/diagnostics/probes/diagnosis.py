@@ -34,6 +34,7 @@ _NO_GAMMA = (
 # The reader's code may raise anything, or call sys.exit.
 _CRASHES = (Exception, SystemExit)
 _NOT_FINITE = re.compile(r"\b(nan|inf|NonFiniteError)\b", re.IGNORECASE)
+_BOUNDS_OF_A_BOX = re.compile(r"\bBox\([^(]*")
 
 
 def diagnose(
@@ -149,7 +150,7 @@ class _ProbeRunner:
                 return self._train_and_check(adapter, probe)
         except _CRASHES as error:
             crash = _check(probe, "error", found=_describe(error))
-            if _NOT_FINITE.search(crash.found):
+            if _NOT_FINITE.search(_BOUNDS_OF_A_BOX.sub("", crash.found)):
                 suspect = (
                     "a division by a standard deviation of 0, the logarithm "
                     "of 0, or a learning rate that is far too large"

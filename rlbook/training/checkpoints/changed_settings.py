@@ -18,8 +18,8 @@ def changed_config(config: Any, changes: dict[str, Any], steps: int) -> Any:
         was = getattr(config, name)
         if config.is_fixed(name) and getattr(new, name) != was:
             raise ValueError(
-                f"load cannot change {name}, on which the networks depend; "
-                f"it is {was!r}"
+                f"load cannot change {name}, on which the saved state "
+                f"depends; it is {was!r}"
             )
     has_annealed = 0 < getattr(new, "anneal_steps", 0) <= steps
     if has_annealed and new.anneal_steps != config.anneal_steps:

@@ -58,9 +58,9 @@ class FlatReturnsCheck:
         if share == 1:
             return (
                 f"{found} never vary, so there is nothing to learn from yet. "
-                "Random actions may not reach the reward, the reward may not "
-                "depend on the action, or a Box action may be of the wrong "
-                "size (see action_unit)"
+                "Random actions may not reach the reward (see bonus and "
+                "hindsight), the reward may not depend on the action, or a "
+                "Box action may be of the wrong size (see action_unit)"
             )
         return None
 

@@ -1,5 +1,6 @@
 """The one-page RND, PETS and VariBAD, against the package's."""
 
+import math
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,7 +13,6 @@ from torch.testing import assert_close
 
 import rlbook
 from rlbook.envs import DeepSea, HiddenGoal
-from rlbook.equations import gaussian_nll
 from rlbook.exploration import RND
 from tests.support.agents import QUICK
 from tests.support.one_page_scripts import (
@@ -110,16 +110,30 @@ def test_the_pages_elbo_is_the_packages():
 
 
 def test_the_pages_model_loss_is_the_packages():
-    page, inputs, outputs = load("pets"), *torch.randn(2, 3, 20, 4)
-    model = page.Ensemble(4, 4)
-    model.set_scales(inputs[0], outputs[0])
-    targets = (outputs - outputs[0].mean(0)) / outputs[0].std(0)
-    expected = gaussian_nll(*model(inputs), targets).mean()
-    loss = page.model_loss(model, inputs, outputs)
-    assert_close(loss, expected)
-    assert_close(
-        gradient(loss, model), gradient(expected, model), atol=1e-4, rtol=1e-4
+    page = load("pets")
+    hidden = page.HIDDEN, page.HIDDEN
+    agent = rlbook.PETS("Pendulum-v1", hidden=hidden, members=page.MEMBERS)
+    agent.store(agent.collect())
+    ours, theirs = page.Ensemble(4, 4), agent.model
+    # The package has one more output, the logit of a termination.
+    theirs.weights[-1].data[..., -1] = 0
+    pairs = list(zip(ours.parameters(), theirs.parameters(), strict=True))
+    for own, other in pairs:
+        own.data.copy_(other[..., : own.shape[-1]])
+    ours.in_mean, ours.in_std = theirs.input_scale.mean, theirs.input_scale.std
+    ours.out_mean = theirs.output_scale.mean
+    ours.out_std = theirs.output_scale.std
+    batch = agent.buffer.sample(8 * page.MEMBERS, gamma=1)
+    states, actions, outputs = (
+        x.unflatten(0, (page.MEMBERS, -1))
+        for x in agent.inputs_and_outcomes(batch)
     )
+    loss = page.model_loss(ours, torch.cat([states, actions], -1), outputs)
+    expected = agent.loss(batch)
+    assert_close(loss + math.log(2), expected)  # the cost of that logit
+    (loss + expected).backward()
+    for own, other in pairs:
+        assert_close(own.grad, other.grad[..., : own.shape[-1]])
 
 
 def test_the_pages_grid_is_the_packages():
