@@ -84,7 +84,7 @@ class Rollout(_Batch):
                     f"the rollout already has an extra named {name!r}; "
                     "rename one of the two"
                 )
-            if extra.shape[:2] != self.terminated.shape:
+            if extra.shape[: self.terminated.dim()] != self.terminated.shape:
                 raise ValueError(
                     f"the extra {name!r} must begin with the axes "
                     f"{list(self.terminated.shape)}, not {list(extra.shape)}"

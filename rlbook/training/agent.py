@@ -128,8 +128,6 @@ class Agent(Learner):
     _has_seen_masks: bool | None = None  # None is unknown
     _add_on: Any = None
     _bonus_settings: Bonus | None = None
-    # Why it could not learn from rewards that collect has changed, if so.
-    _fixed_rewards: ClassVar[str] = ""
     _critic_steps = 0  # as start_from was given them
     # Set by an agent whose steps do not go through its own collector.
     _tally: Tally | None = None
@@ -437,6 +435,11 @@ class Agent(Learner):
         """A newly made environment, as the agent's constructor wraps one."""
         return env
 
+    @property
+    def _added_terms(self) -> tuple[str, ...]:
+        """A name for what ``_add_to_rewards`` is given, if it is called."""
+        return ("exploration",) if self._bonus_settings else ()
+
     def _bonuses(self, rollout: Rollout) -> Tensor:
         with torch.enable_grad():
             return checked_bonuses(self.bonus(rollout), rollout)
@@ -449,11 +452,6 @@ class Agent(Learner):
             raise TypeError(
                 "a bonus is given as its settings, such as "
                 f"rlbook.exploration.RND(), not {bonus!r}"
-            )
-        if bonus and self._fixed_rewards:
-            name = type(self).__name__
-            raise TypeError(
-                f"{name} takes no bonus=, since {self._fixed_rewards}"
             )
         return bonus
 

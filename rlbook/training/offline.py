@@ -64,7 +64,6 @@ class OfflineAgent(DataAgent):
         needs: the fields that the data must have.
     """
 
-    _fixed_rewards = "it collects no steps"
     config_class: ClassVar[Any] = OfflineConfig
     needs: ClassVar[tuple[str, ...]] = ("action",)
     _step_name = "updates"
@@ -118,6 +117,11 @@ class OfflineAgent(DataAgent):
     def __repr__(self) -> str:
         name, data = type(self).__name__, self._data
         return f"{name}({data}, seed={self.seed}) after {self.steps:,} updates"
+
+    def _checked_bonus(self, bonus: Any) -> None:
+        if bonus is not None:
+            name = type(self).__name__
+            raise TypeError(f"{name} collects no steps, so it takes no bonus=")
 
     def _after_build(self) -> None:
         super()._after_build()

@@ -1,6 +1,7 @@
 """Exploration bonuses, and how they join an agent."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 import rlbook
 from rlbook.agents import VectorPPO
@@ -17,6 +18,7 @@ from rlbook.core.seeds import derive_seed
 from rlbook.envs import DeepSea
 from rlbook.exploration import RND, Bonus, Counts
 from rlbook.exploration.features import FixedFeatures
+from rlbook.networks import parameter_vector
 from rlbook.teaching import StandIn
 from rlbook.training import setting
 from tests.agents.test_contract_learning import ACTIONS, OBSERVATIONS
@@ -98,6 +100,65 @@ def test_vector_ppo_learns_its_value_as_one_more_term(tmp_path):
     values = rlbook.load(tmp_path / "agent.pt", in_terms).values([0])
     assert list(values) == [*terms, "exploration"]
     assert values == agent.values([0])
+
+
+class Corridor(gym.Env):
+    """A task is the end with the reward. Either end stops the episode."""
+
+    observation_space, action_space = Discrete(5), Discrete(2)
+    task = 0
+
+    def sample_tasks(self, n):
+        return self.np_random.integers(2, size=n).tolist()
+
+    def set_task(self, task):
+        self.task = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell, self.time = 2, 0
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell, self.time = self.cell + 2 * int(action) - 1, self.time + 1
+        reward = float(self.cell == 4 * self.task)
+        return self.cell, reward, self.cell in (0, 4), self.time == 9, {}
+
+
+def small_maml(**keywords):
+    return rlbook.MAML(Corridor, num_tasks=3, num_envs=4, **keywords)
+
+
+def test_each_query_step_of_maml_gets_its_own_bonus():
+    agent = small_maml(bonus=Counts(scale=2))
+    thetas = parameter_vector(agent.policy).expand(3, -1)
+    tasks, rng = agent.sample_tasks(3), np.random.default_rng(0)
+    query = agent.play_query(tasks, thetas, rng)
+    alive = query.extras["alive"]
+    assert not alive.all()
+    added = query.reward - query.extras["task_reward"]
+    assert not added[~alive].any()
+    visits = Counter()
+    for task, episode, t in alive.movedim(0, 2).nonzero().tolist():
+        cell = query.next_obs[t, task, episode].item()
+        visits[cell] += 1
+        expected = 2 / visits[cell] ** 0.5
+        assert added[t, task, episode] == pytest.approx(expected, abs=1e-5)
+
+
+@both
+def test_maml_adapts_and_reports_without_it(bonus, tmp_path):
+    plain, curious = small_maml(), small_maml(bonus=bonus)
+    assert same_weights(plain.adapt(1), curious.adapt(1))
+    ours, theirs = (x.learn(1, progress=False) for x in (curious, plain))
+    for column in "episode_return", "return_before", "return_after":
+        assert ours[column] == theirs[column]
+    assert ours["bonus"] > 0 and not same_weights(plain, curious)
+
+    curious.save(tmp_path / "agent.pt")
+    copy = rlbook.load(tmp_path / "agent.pt", Corridor)
+    curious.adapt(1).learn(1, progress=False)  # must not count for curious
+    assert copy.learn(1, progress=False) == curious.learn(1, progress=False)
 
 
 @both
@@ -193,6 +254,8 @@ def test_on_a_stand_in_device(bonus):
     with StandIn():
         agent = brief("PPO", "CartPole-v1", bonus=bonus, device=StandIn.device)
         assert (agent.learn(32, progress=False)["bonus"] > 0).all()
+        maml = small_maml(bonus=bonus, device=StandIn.device)
+        assert maml.learn(1, progress=False)["bonus"] > 0
 
 
 def test_rnd_fades_where_the_agent_has_been():
@@ -219,11 +282,9 @@ def test_an_entry_is_scaled_when_it_first_varies(size):
 def test_what_is_refused():
     with pytest.raises(TypeError, match="given as its settings"):
         rlbook.PPO(SEA, bonus=RND)
-    with pytest.raises(TypeError, match="IQL takes no bonus"):
+    with pytest.raises(TypeError, match="IQL collects no steps"):
         brief("IQL", SEA, bonus=RND())
-    with pytest.raises(TypeError, match="MAML takes no bonus"):
-        rlbook.MAML("rlbook/HiddenGoal-v0", bonus=RND())
-    with pytest.raises(ValueError, match="the bonus is the term"):
+    with pytest.raises(ValueError, match="term named 'exploration'"):
         VectorPPO(in_terms, terms=("pay", "exploration"), bonus=RND())
     with pytest.raises(ValueError, match="scale must be"):
         Counts(scale=-1)

@@ -110,7 +110,8 @@ class MAML(TaskAgent):
             batch = self.estimate(self.play(tasks, thetas, rng), thetas)
             thetas = self.inner_step(thetas, batch, config.inner_lr)
             support_batches.append(batch)
-        query_batch = self.estimate(self.play(tasks, thetas, rng), thetas)
+        query = self.play_query(tasks, thetas, rng)
+        query_batch = self.estimate(query, thetas)
 
         by_task = self.meta_objective(support_batches, query_batch, thetas)
         new_theta, report = trust_region_step(

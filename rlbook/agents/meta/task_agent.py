@@ -93,7 +93,8 @@ class TaskBatch:
 
 def episode_returns(rollout: Rollout) -> Tensor:
     """The undiscounted returns ``[K, N]`` of a rollout with ``alive``."""
-    return rollout.reward.where(rollout.extras["alive"], 0.0).sum(0)
+    rewards = rollout.extras.get("task_reward", rollout.reward)
+    return rewards.where(rollout.extras["alive"], 0.0).sum(0)
 
 
 def baseline_features(features: Tensor, alive: Tensor) -> Tensor:
@@ -126,7 +127,6 @@ class TaskAgent(Agent):
     """Runs K tasks at once, each with its own parameters for one policy."""
 
     not_saved = "_family", "_player", "tasks"
-    _fixed_rewards = "a state's novelty would depend on the other tasks"
 
     def __init__(
         self,
@@ -211,6 +211,26 @@ class TaskAgent(Agent):
             )
         return rollout
 
+    def play_query(
+        self, tasks: list[Any], thetas: Tensor, rng: np.random.Generator
+    ) -> Rollout:
+        """``play``, for the outer step.
+
+        A bonus enters only here, so that the inner steps of training are
+        those that a new task gets.
+        """
+        rollout = self.play(tasks, thetas, rng)
+        if not self._bonus_settings:
+            return rollout
+        # One column without padding, in which the episodes follow each other.
+        alive = rollout.extras["alive"].movedim(0, 2)
+        steps = rollout.map(lambda x: x.movedim(0, 2)[alive][:, None])
+        bonuses = self._bonuses(steps).to(rollout.reward.dtype)
+        self.log(bonus=bonuses.mean())
+        added = bonuses.new_zeros(alive.shape).masked_scatter(alive, bonuses)
+        rollout = rollout.with_extras(task_reward=rollout.reward)
+        return self._add_to_rewards(rollout, added.movedim(2, 0))
+
     def record(
         self, batches: list[TaskBatch], before: Tensor, after: Tensor
     ) -> None:
@@ -265,6 +285,8 @@ class TaskAgent(Agent):
         clone.encoder = copy.deepcopy(self.encoder)
         clone.policy = copy.deepcopy(self.policy)
         load_vector(clone.policy, theta)
+        if self._bonus_settings:
+            clone.bonus = copy.deepcopy(self.bonus)
         clone.history, clone._owns_envs = self.history.copy(), False
         clone.training_rng = copy.deepcopy(self.training_rng)
         clone._acting_rng = stream(seed, "acting")

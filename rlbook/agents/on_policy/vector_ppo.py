@@ -12,8 +12,6 @@ from rlbook.data import Rollout
 from rlbook.equations import explained_variance, gae
 from rlbook.training import setting
 
-ADDED = "exploration"
-
 
 @dataclass(frozen=True, kw_only=True)
 class VectorPPOConfig(PPOConfig):
@@ -49,13 +47,14 @@ class VectorPPO(PPO):
     @property
     def term_names(self) -> tuple[str, ...]:
         """The task's terms, and one for any reward that the agent adds."""
-        return self.config.terms + (ADDED,) * bool(self._bonus_settings)
+        return self.config.terms + self._added_terms
 
     def build(self, terms: int = 0) -> None:
         config = self.config
-        if self._bonus_settings and ADDED in config.terms + config.extras:
+        if taken := {*self._added_terms} & {*config.terms, *config.extras}:
             raise ValueError(
-                f"the bonus is the term {ADDED!r}, so rename your own"
+                f"the agent adds a term named {min(taken)!r} to the reward, "
+                "so rename your own"
             )
         super().build(len(self.term_names))
         self.info_keys = tuple(dict.fromkeys(config.extras + config.terms))
@@ -112,4 +111,4 @@ class VectorPPO(PPO):
 
     def _add_to_rewards(self, rollout: Rollout, added: Tensor) -> Rollout:
         rollout = super()._add_to_rewards(rollout, added)
-        return rollout.with_extras(**{ADDED: added})
+        return rollout.with_extras(**dict.fromkeys(self._added_terms, added))
