@@ -1,4 +1,4 @@
-"""How an exploration bonus joins an agent. It enters through ``collect``."""
+"""How an exploration bonus joins an agent."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields

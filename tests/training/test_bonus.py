@@ -146,6 +146,20 @@ def test_each_query_step_of_maml_gets_its_own_bonus():
         assert added[t, task, episode] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("tasks", "low", "high"), [([1, 9], 1e-6, 1e-2), ([9, 9], 0.999, 1.001)]
+)
+def test_maml_follows_a_small_bonus_only_until_it_finds_a_reward(
+    tasks, low, high
+):
+    agent = rlbook.MAML(Corridor, num_envs=20, bonus=Counts(scale=1e-3))
+    thetas = parameter_vector(agent.policy).expand(2, -1)
+    query = agent.play_query(tasks, thetas, np.random.default_rng(0))
+    batch = agent.estimate(query, thetas)
+    assert not batch.returns[1].any()  # task 9 has no reward
+    assert low < batch.mean(batch.advantage.square())[1].sqrt() < high
+
+
 @both
 def test_maml_adapts_and_reports_without_it(bonus, tmp_path):
     plain, curious = small_maml(), small_maml(bonus=bonus)

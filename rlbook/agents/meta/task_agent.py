@@ -72,17 +72,23 @@ class TaskBatch:
         alive = rollout.extras["alive"]
         features, action = _by_task(features), _by_task(rollout.action)
         mask = None if rollout.mask is None else _by_task(rollout.mask)
+        earned = episode_returns(rollout)
+        is_flat = (earned == earned[:, :1]).all(1, keepdim=True)
+        only_bonus = is_flat & ("task_reward" in rollout.extras)
         return cls(
             features=features,
             mask=mask,
             action=action,
             log_prob=policy(features, mask).log_prob(action),
             advantage=_standardized(
-                *map(_by_task, (advantages, returns, alive))
+                _by_task(advantages),
+                _by_task(returns),
+                _by_task(alive),
+                only_bonus,
             ),
             alive=_by_task(alive),
             obs=tree_map(lambda leaf: leaf[alive], rollout.obs),
-            returns=episode_returns(rollout),
+            returns=earned,
             lengths=alive.sum(0),
         )
 
@@ -114,12 +120,15 @@ def _mean(values: Tensor, alive: Tensor) -> Tensor:
 
 
 def _standardized(
-    advantages: Tensor, returns: Tensor, alive: Tensor
+    advantages: Tensor, returns: Tensor, alive: Tensor, only_bonus: Tensor
 ) -> Tensor:
     centered = advantages - _mean(advantages, alive)[:, None]
     std = _mean(centered.square(), alive).sqrt()[:, None]
     # When the baseline fits exactly, what is left is rounding, not signal.
     is_signal = std > 1e-5 * _mean(returns.abs(), alive)[:, None]
+    # A small bonus must not be magnified to the size of other tasks' rewards.
+    others = (std * ~only_bonus).sum() / (~only_bonus).sum().clamp(min=1)
+    std = std.maximum(only_bonus * others)
     return (centered / std).where(alive & is_signal, 0.0)
 
 

@@ -1,7 +1,7 @@
 """Starting and stopping the copies of an agent that run in other processes."""
 
+import io
 import math
-import pickle
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec
 from torch import Tensor, nn
 
@@ -92,7 +93,7 @@ class AsyncAgent(OnPolicyAgent):
         if self._bonus_settings:
             keywords["bonus"] = self._bonus_settings
             # As bytes, or the processes would share its tensors' memory.
-            visited = pickle.dumps(self.bonus.state_dict())
+            torch.save(self.bonus.state_dict(), visited := io.BytesIO())
         make_agent = partial(
             type(self), self._recipe or envs, device="cpu", **keywords
         )
@@ -129,7 +130,7 @@ def _worker(
     specs: dict[str, EnvSpec],
     seed: int,
     steps: int,
-    visited: bytes | None,
+    visited: io.BytesIO | None,
     index: int,
     shared: SharedModel,
 ) -> Iterator[Callable[[], Any]]:
@@ -140,7 +141,10 @@ def _worker(
     agent = make_agent(seed=seed)
     agent.steps, shared.worker = steps, index
     if visited is not None:
-        agent.bonus.load_state_dict(pickle.loads(visited))
+        # The parent wrote it just now, perhaps from a GPU.
+        visited.seek(0)
+        state = torch.load(visited, "cpu", weights_only=False)
+        agent.bonus.load_state_dict(state)
     agent._restart_episodes()
     agent.training_rng = np.random.default_rng(
         derive_seed(seed, "training", steps)
